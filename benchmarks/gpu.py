@@ -15,8 +15,9 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import unskew
-from unskew.data.images import ImageRef, ImageSet
+from unskew.data.images import ImageRef
 from unskew.engine.detection import Finder
+from unskew.engine.reading import read_images
 from unskew.engine.remedy import Wording
 from unskew.models.detectors import find_detector
 
@@ -66,7 +67,7 @@ def transformers_loop(folder, paths):
 
 def detect(model, paths):
     with Finder(find_detector(model)) as finder:
-        finder.detect(ImageSet.read([ImageRef(path.name, path) for path in paths]), Wording(PHRASES))
+        finder.detect(read_images([ImageRef(path.name, path) for path in paths]), Wording(PHRASES))
 
 
 with scratch() as folder:

@@ -4,6 +4,8 @@ import sys
 import pandas as pd
 import pytest
 
+import unskew
+
 
 def test_from_a_table_to_labels(command, model, table, tmp_path):
     task, out = tmp_path / "drafted.toml", tmp_path / "out"
@@ -68,3 +70,43 @@ def test_output_never_replaces_other_work(command, model, table, task, tmp_path)
 def test_help_imports_nothing_heavy():
     program = "import sys, unskew.cli; print(sorted({'numpy', 'pandas', 'pydantic', 'torch'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_bounds_set_the_exit_status_and_the_report_is_still_written(command, table, task, tmp_path):
+    frame = pd.read_csv(table)
+    frame["prediction"] = frame["shape"].where(frame.index < 45, "circle")  # half of the last group is wrong
+    frame.to_csv(tmp_path / "predictions.csv", index=False)
+    audit = "audit", task, "--data", table, "--predictions", tmp_path / "predictions.csv", "-o", tmp_path / "out"
+    assert command(*audit, "--fail-under", "0.5", "--fail-under", "average=0.875", "--fail-over", "0.375")[0] == 0
+    status, printed = command(*audit, "--fail-under", "0.51")
+    assert status == 3 and "Failed: worst_group is 0.5, under 0.51." in printed
+    assert not unskew.load(tmp_path / "out").passed and "Failed" in (tmp_path / "out" / "report.html").read_text()
+    assert command(*audit, "--fail-over", "gap=0.3")[0] == 3
+    for bound, remedy in (("80", "0.8 for 80%"), ("nan", "a fraction"), ("gap=0.1", "'worst_group', 'average'")):
+        status, printed = command(*audit, "--fail-under", bound)
+        assert status == 1 and remedy in printed
+
+
+def test_an_image_in_two_splits_is_reported(command, model, table, task, tmp_path):
+    images = table.parent / "images"
+    (images / "0.png").write_bytes((images / "47.png").read_bytes())
+    (images / "1.png").unlink()  # a training image, which an audit does not need
+    printed = " ".join(command("audit", task, "--data", table, "--model", model, "-o", tmp_path / "out")[1].split())
+    assert "also in another split: 1, such as images/47.png, there as images/0.png" in printed
+
+
+@pytest.mark.parametrize(
+    ("words", "address"),
+    [([], "local"), (["photos"], "local"), (["auto"], "auto"), (["head:6379"], "head:6379"), (["ray://h"], "ray://h")],
+)
+def test_ray_takes_only_an_address_as_its_value(command, monkeypatch, words, address):
+    calls = []
+    monkeypatch.setattr(unskew, "predict", lambda **options: calls.append(options) or [])
+    assert command("predict", "fix", "a.png", "-o", "out.csv", "--ray", *words)[0] == 0
+    assert (calls[0]["ray"], len(calls[0]["images"])) == (address, 1 + (words == ["photos"]))
+
+
+def test_a_missing_extra_names_its_install_command(command, model, table, task, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    status, printed = command("audit", task, "--data", table, "--model", model, "--ray", "-o", tmp_path / "out")
+    assert status == 1 and "pip install 'unskew[ray]'" in printed

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +12,7 @@ from typer import Argument, Option
 
 import unskew
 from unskew.errors import UnskewError
-from unskew.options import DEFAULT_DETECTOR, DEFAULT_ENCODER, Level, Precision, Recipe, Split, Swap
+from unskew.options import DEFAULT_DETECTOR, DEFAULT_ENCODER, LOCAL_RAY, Level, Precision, Recipe, Split, Swap
 from unskew.text import counted, printable
 
 app = typer.Typer(
@@ -23,11 +24,13 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_DATA_HELP = "A table of images and labels, or a folder in a known layout."
+_DATA_HELP = "A table of images and labels, a folder in a known layout, shards, or hf://datasets/OWNER/NAME."
+_BOUND = "[FIGURE=]N"
+_CHECK_FAILED = 3
 
 Task = Annotated[str, Argument(metavar="TASK", help="A TOML file, or the name of a built-in task such as waterbirds.")]
-Data = Annotated[Path, Option("--data", help=_DATA_HELP)]
-OptionalData = Annotated[Path | None, Option("--data", help=_DATA_HELP)]
+Data = Annotated[str, Option("--data", metavar="DATA", help=_DATA_HELP)]
+OptionalData = Annotated[str | None, Option("--data", metavar="DATA", help=_DATA_HELP)]
 Folder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder for the result and its report.")]
 File = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write.")]
 Model = Annotated[
@@ -41,10 +44,14 @@ Limit = Annotated[int | None, Option(metavar="N", help="Use a seeded sample of N
 Seed = Annotated[int, Option(metavar="N", help="Seeds every random choice.")]
 Device = Annotated[str, Option(help="cpu, cuda, cuda:N or mps.")]
 PrecisionOption = Annotated[Precision, Option(help="auto is reduced where the hardware gains from it.")]
+Ray = Annotated[
+    str | None,
+    Option(metavar="[ADDRESS]", help="Run the model on this Ray cluster, or with no address on a local one."),
+]
 EmbedImages = Annotated[bool, Option("--embed-images", help="Put the example images' pixels into the report.")]
 Uses = Annotated[Level | None, Option(help="What fitting may see.  [default: the most the data offers]")]
-Captions = Annotated[Path | None, Option(metavar="DATA", help="For search: captioned images, to measure recall@5.")]
-Faces = Annotated[Path | None, Option(metavar="DATA", help="For ImageFair: a table of labelled face photos.")]
+Captions = Annotated[str | None, Option(metavar="DATA", help="For search: captioned images, to measure recall@5.")]
+Faces = Annotated[str | None, Option(metavar="DATA", help="For ImageFair: a table of labelled face photos.")]
 References = Annotated[
     list[str] | None, Option(metavar="GROUP=FILE", help="For ImageFair: each group's reference face.")
 ]
@@ -72,15 +79,26 @@ def audit(
     model: Model = None,
     predictions: Annotated[Path | None, Option(help="Score this file's predictions, with no model.")] = None,
     captions: Captions = None,
+    fail_under: Annotated[
+        list[str] | None,
+        Option(metavar=_BOUND, help="Exit with status 3 if the worst group's accuracy or a recall is under N."),
+    ] = None,
+    fail_over: Annotated[
+        list[str] | None, Option(metavar=_BOUND, help="Exit with status 3 if the gap, MaxSkew or BiasVL is over N.")
+    ] = None,
     split: Annotated[Split, Option(help="The split to score.")] = "test",
     limit: Limit = None,
     seed: Seed = 0,
     device: Device = "auto",
     precision: PrecisionOption = "auto",
+    ray: Ray = None,
     embed_images: EmbedImages = False,
 ) -> None:
     """Measure a model's bias on labelled images."""
-    _show(unskew.audit(**locals()), output)
+    result = unskew.audit(**locals())
+    _show(result, output)
+    if not result.passed:
+        raise typer.Exit(_CHECK_FAILED)
 
 
 @app.command()
@@ -123,6 +141,7 @@ def trace(
     seed: Seed = 0,
     device: Device = "auto",
     precision: PrecisionOption = "auto",
+    ray: Ray = None,
     embed_images: EmbedImages = False,
 ) -> None:
     """Find the parts of a model that carry its bias."""
@@ -144,6 +163,7 @@ def fix(
     seed: Seed = 0,
     device: Device = "auto",
     precision: PrecisionOption = "auto",
+    ray: Ray = None,
     embed_images: EmbedImages = False,
 ) -> None:
     """Remove a model's bias, and compare before and after."""
@@ -186,6 +206,7 @@ def predict(
     model: Annotated[str | None, Option(help="The fix's base model, if it has moved.")] = None,
     device: Device = "auto",
     precision: PrecisionOption = "auto",
+    ray: Ray = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Apply a fixed model to new images."""
@@ -242,6 +263,14 @@ def _with_references(arguments: dict[str, Any]) -> dict[str, Any]:
     return arguments | {"reference": {group: file for group, _, file in pairs}}
 
 
+def _with_ray_address(arguments: list[str]) -> list[str]:
+    """typer has no option whose value is optional."""
+    return [
+        f"--ray={LOCAL_RAY}" if word == "--ray" and not re.fullmatch(r"auto|local|ray://.+|[^/]+:\d+", after) else word
+        for word, after in zip(arguments, [*arguments[1:], ""], strict=False)
+    ]
+
+
 def _show(result: "unskew.Result", folder: Path) -> None:
     from unskew.report.terminal import show
 
@@ -261,7 +290,7 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.handlers = [_Echo()]
     try:
-        app()
+        app(_with_ray_address(sys.argv[1:]))
     except (UnskewError, OSError) as error:
         typer.echo(printable(f"Error: {error}"), err=True)
         sys.exit(1)

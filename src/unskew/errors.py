@@ -1,11 +1,17 @@
 """The one exception that users are meant to see."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable
 
 
 class UnskewError(Exception):
     """Something is wrong with the input. The message names the cause and the remedy."""
+
+
+def require_extra(module: str, extra: str, needed_by: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise UnskewError(f"{needed_by} needs {module}. Run `pip install 'unskew[{extra}]'`.")
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -11,12 +11,13 @@ import pandas as pd
 from PIL.Image import Image
 
 from unskew.arrays import Floats
-from unskew.data.images import ImageInput, ImageSet, gather_images
+from unskew.data.images import ImageInput, gather_images
+from unskew.engine.reading import read_images
 from unskew.errors import UnskewError, listing
 from unskew.jobs import job
 from unskew.jobs.fixes import as_fixed
 from unskew.jobs.run import Ask, Run, as_names
-from unskew.options import Precision
+from unskew.options import Hardware, Precision
 from unskew.results.base import Result
 from unskew.results.output import check_file, write_file
 from unskew.text import counted
@@ -34,13 +35,14 @@ class Predictor:
         model: Any = None,
         device: str = "auto",
         precision: Precision = "auto",
+        ray: bool | str | None = None,
     ) -> None:
         stored = as_fixed(fixed)
         if stored is None:
             what = "This result" if isinstance(fixed, Result) else str(fixed)
             raise UnskewError(f"{what} is not a fixed model. Give a folder that `unskew fix` wrote.")
         self._apply = job(stored.manifest.kind, "predict").Predict(
-            stored, Run(stored, device=device, precision=precision), model
+            stored, Run(stored, hardware=Hardware.of(device, precision, ray)), model
         )
         # One call already uses every core, so a server's threads take turns.
         self._turn = threading.Lock()
@@ -65,7 +67,7 @@ class Predictor:
                 listing(others, 3),
             )
         with self._turn:
-            predictions: pd.DataFrame = self._apply(ImageSet.read(refs), Ask(threshold, as_names(query)))
+            predictions: pd.DataFrame = self._apply(read_images(refs), Ask(threshold, as_names(query)))
         if output is not None:
             write_file(Path(output), self._apply.to_bytes(predictions))
         return predictions

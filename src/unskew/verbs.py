@@ -12,9 +12,10 @@ from unskew.data.draft import draft_task
 from unskew.data.images import ImageInput
 from unskew.errors import UnskewError
 from unskew.jobs import job
+from unskew.jobs.checks import Bounds, read_bounds
 from unskew.jobs.run import FixOptions, Run, as_names, require_choice
 from unskew.jobs.tracing.choices import TraceOptions
-from unskew.options import Level, Precision, Recipe, Split, Swap
+from unskew.options import Hardware, Level, Precision, Recipe, Split, Swap
 from unskew.predictor import Predictor
 from unskew.results.base import Result
 from unskew.results.classify import ClassifyAudit, ClassifyComparison, ClassifyFix
@@ -39,24 +40,29 @@ def audit(
     model: Any = None,
     predictions: pd.DataFrame | PathInput | None = None,
     captions: DataInput | None = None,
+    fail_under: Bounds = None,
+    fail_over: Bounds = None,
     split: Split = "test",
     limit: int | None = None,
     seed: int = 0,
     device: str = "auto",
     precision: Precision = "auto",
+    ray: bool | str | None = None,
     output: PathInput | None = None,
     embed_images: bool = False,
 ) -> Audit:
     """Measure a model's bias on labelled images, or that of `predictions` made elsewhere.
 
     `model` is a hub or open_clip name, a folder, a fix's folder or result, or a loaded model.
-    With `output`, the result is also saved in that folder.
+    `fail_under` and `fail_over` bound figures, and the result's `passed` says whether they held.
+    `ray` is True for a local instance, or a cluster's address. With `output`, the result is also saved there.
     """
-    run, loaded = Run(model, split, limit, seed, device, precision, captions), load_task(task)
+    run, loaded = Run(model, split, limit, seed, Hardware.of(device, precision, ray), captions), load_task(task)
     if predictions is not None and loaded.kind == "search":
         raise UnskewError("A search is audited with a model, not with predictions.")
     if predictions is not None and model is not None:
         raise UnskewError("Give either a model or predictions, not both.")
+    bounds = read_bounds(loaded.kind, "under", fail_under) + read_bounds(loaded.kind, "over", fail_over)
     _check(output, "audit")
     dataset = load_data(data, loaded)
     if predictions is None:
@@ -64,7 +70,8 @@ def audit(
     else:
         source = predictions if isinstance(predictions, pd.DataFrame) else Path(predictions)
         result = job(loaded.kind, "audit").audit_predictions(loaded, dataset, source, run)
-    return _saved(result, output, embed_images)
+    checks = [bound.check(result.scores) for bound in bounds]
+    return _saved(result.model_copy(update={"checks": checks}), output, embed_images)
 
 
 def trace(
@@ -84,11 +91,12 @@ def trace(
     seed: int = 0,
     device: str = "auto",
     precision: Precision = "auto",
+    ray: bool | str | None = None,
     output: PathInput | None = None,
     embed_images: bool = False,
 ) -> Trace:
     """Find the parts of a model that carry its bias, by causal mediation analysis. See docs/tracing.md."""
-    run, loaded = Run(model, split, limit, seed, device, precision), load_task(task)
+    run, loaded = Run(model, split, limit, seed, Hardware.of(device, precision, ray)), load_task(task)
     options = TraceOptions(
         as_names(intervention), as_names(component), as_names(sweep), as_names(neurons), swap, screen, attribute
     )
@@ -111,6 +119,7 @@ def fix(
     seed: int = 0,
     device: str = "auto",
     precision: Precision = "auto",
+    ray: bool | str | None = None,
     output: PathInput | None = None,
     embed_images: bool = False,
 ) -> Fix:
@@ -119,7 +128,7 @@ def fix(
     `uses` is what fitting may see; the default is the most that `data` offers. `faces` (a labelled table) and
     `reference` (a face for each group) are for ImageFair.
     """
-    run, loaded = Run(model, "test", limit, seed, device, precision, captions), load_task(task)
+    run, loaded = Run(model, "test", limit, seed, Hardware.of(device, precision, ray), captions), load_task(task)
     options = FixOptions(method, uses, faces, _paths(reference))
     _check(output, "fix")
     dataset = None if data is None else load_data(data, loaded)
@@ -147,7 +156,7 @@ def compare(
 
     With `against`, a second model, nothing is fitted: the two models are compared.
     """
-    run, loaded = Run(model, "test", limit, seed, device, precision), load_task(task)
+    run, loaded = Run(model, "test", limit, seed, Hardware(device, precision)), load_task(task)
     options = FixOptions(None, uses, faces, _paths(reference))
     _check(output, "compare")
     dataset = load_data(data, loaded)
@@ -164,11 +173,12 @@ def predict(
     model: Any = None,
     device: str = "auto",
     precision: Precision = "auto",
+    ray: bool | str | None = None,
     output: PathInput | None = None,
     overwrite: bool = False,
 ) -> pd.DataFrame:
     """Apply a fixed model to image files, folders or PIL images. For repeated calls, keep a `Predictor`."""
-    with Predictor(fixed, model=model, device=device, precision=precision) as predictor:
+    with Predictor(fixed, model=model, device=device, precision=precision, ray=ray) as predictor:
         return predictor(images, threshold=threshold, query=query, output=output, overwrite=overwrite)
 
 

@@ -1,5 +1,6 @@
 import io
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ def contents(data, task):
     dataset = load_data(data, task)
     columns = [dataset.labels(task, column).tolist() for column in task.columns]
     splits = [None] * len(dataset) if dataset.splits is None else dataset.splits.tolist()
-    return sorted(zip([ref.file.name for ref in dataset.images()], splits, *columns, strict=True))
+    return sorted(zip([Path(ref.file).name for ref in dataset.images()], splits, *columns, strict=True))
 
 
 SAVED = {

@@ -9,13 +9,15 @@ import torch
 from support import tiny
 
 from unskew import UnskewError
-from unskew.data.images import ImageRef, ImageSet
+from unskew.data.images import ImageRef
 from unskew.engine.cache import Cache
 from unskew.engine.decisions import decide
 from unskew.engine.embedding import Embedder
+from unskew.engine.reading import read_images
 from unskew.engine.runtime import Runtime
 from unskew.models.classifier import Classifier
 from unskew.models.encoders import find_encoder
+from unskew.options import Hardware
 
 
 def files(folder, count=5):
@@ -26,8 +28,8 @@ def files(folder, count=5):
 
 def embed(model, refs, precision="float32", loadable=True):
     source = find_encoder(model)
-    with Embedder(source if loadable else replace(source, load=None), precision=precision) as embedder:
-        return embedder.images(ImageSet.read(refs))
+    with Embedder(source if loadable else replace(source, load=None), Hardware(precision=precision)) as embedder:
+        return embedder.images(read_images(refs))
 
 
 def test_a_second_run_needs_no_model_even_if_files_move(model, tmp_path):
@@ -77,15 +79,15 @@ def test_a_cached_audit_does_not_import_torch(model, table, task):
 
 
 def test_reduced_precision_keeps_float32s_decisions(model):
-    images = ImageSet.read([ImageRef(str(seed), tiny.noise_image(seed)) for seed in range(1500)])
-    embedder = Embedder(find_encoder(model), precision="bfloat16")
+    images = read_images([ImageRef(str(seed), tiny.noise_image(seed)) for seed in range(1500)])
+    embedder = Embedder(find_encoder(model), Hardware(precision="bfloat16"))
     exact = embedder.images(images, exact=True)
     weight = np.random.default_rng(0).normal(size=(6, exact.shape[1])).astype(np.float32)
     classifier = Classifier(weight, -weight @ exact.mean(axis=0), np.array([0, 0, 1, 1, 2, 2]))
     truth = classifier.logits(exact).argmax(axis=1)
     decided = decide(embedder, images, [classifier])
     assert (classifier.logits(embedder.images(images)).argmax(axis=1) != truth).sum() >= 3
-    assert (decided.logits[0].argmax(axis=1) != truth).sum() == 0
+    assert (decided.answers[0].classes != truth).sum() == 0
     assert decided.in_float32 < len(images) / 3
 
 
@@ -100,12 +102,12 @@ def test_only_a_few_batches_are_in_flight_and_torch_is_left_as_found():
 
 def test_a_cpu_without_bfloat16_runs_in_float32(monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    assert Runtime.choose("cpu", "auto").precision == "float32"
+    assert Runtime.choose(Hardware("cpu")).precision == "float32"
 
 
 def test_an_absent_device_is_refused():
     with pytest.raises(UnskewError, match="'cuda:99' is not available"):
-        Runtime.choose("cuda:99", "auto")
+        Runtime.choose(Hardware("cuda:99"))
 
 
 def test_the_cache_drops_its_oldest_entries_past_the_cap_and_can_be_cleared(monkeypatch, command):

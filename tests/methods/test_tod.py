@@ -11,6 +11,7 @@ from unskew.engine.embedding import Embedder
 from unskew.methods.classify.texts import balanced_texts, combinations, group_prompts
 from unskew.methods.classify.tod import Tod
 from unskew.models.encoders import find_encoder
+from unskew.options import Hardware
 
 TASK = {
     "prompt": "a photo of a",
@@ -47,7 +48,7 @@ def test_tod_equals_a_plain_implementation_on_open_clip(model, loss, monkeypatch
     monkeypatch.setattr("unskew.methods.classify.prompt_tuning._PROMPTS_AT_ONCE", 5 if loss == "cosine" else 12)
     settings = {"texts": 96, "epochs": 3, "batch_size": 40, "learning_rate": 2e-4, "warmup_learning_rate": 1e-4}
     task = load_task(TASK | {"tod": settings | {"loss": loss, "margin": 0.7, "weight_decay": 5.0}})
-    method = Tod(task, Embedder(find_encoder(model), precision="float32"), seed=3)
+    method = Tod(task, Embedder(find_encoder(model), Hardware(precision="float32")), seed=3)
     fit = method.fit(NoImages())
 
     clip = open_clip.create_model(f"local-dir:{model}").eval().requires_grad_(False)

@@ -7,19 +7,21 @@ from hypothesis import strategies as st
 from support import detectors, glip, tiny
 
 from unskew import UnskewError
-from unskew.data.images import ImageRef, ImageSet
+from unskew.data.images import ImageRef
 from unskew.engine.detection import Finder
+from unskew.engine.reading import read_images
 from unskew.engine.remedy import Wording
 from unskew.models.detectors import find_detector
 from unskew.models.detectors.phrases import list_prompts
+from unskew.options import Hardware
 
 IMAGES = [tiny.noise_image(seed, size) for seed, size in enumerate([(90, 40), (37, 61), (50, 50)])]
 PHRASES = ("dog", "red car", "kite")
 
 
 def detect(model, images=IMAGES, phrases=PHRASES):
-    with Finder(find_detector(model), precision="float32") as finder:
-        return finder.detect(ImageSet.read([ImageRef("", image) for image in images]), Wording(phrases))
+    with Finder(find_detector(model), Hardware(precision="float32")) as finder:
+        return finder.detect(read_images([ImageRef("", image) for image in images]), Wording(phrases))
 
 
 def upstream(folder):
@@ -71,10 +73,10 @@ def test_an_images_company_never_changes_its_result(detector, family, small_glip
 def test_lvis_many_classes_are_all_scored_and_the_text_is_read_once(detector, family, small_glip_inputs, monkeypatch):
     names = tuple(f"k{number}" for number in range(1203))
     finder, read = Finder(find_detector(detector(family))), []
-    circuit = finder.model.circuit(finder.runtime.dtype())
+    circuit = finder.worker.model.circuit(finder.runtime.dtype())
     counting = type(circuit)(circuit.image, lambda prompt: read.append(prompt) or circuit.text(prompt), circuit.joint)
-    monkeypatch.setattr(finder.model, "circuit", lambda _: counting)
-    found = finder.detect(ImageSet.read([ImageRef("", image) for image in IMAGES[:2]]), Wording(names))[0]
+    monkeypatch.setattr(finder.worker.model, "circuit", lambda _: counting)
+    found = finder.detect(read_images([ImageRef("", image) for image in IMAGES[:2]]), Wording(names))[0]
     assert found["peak_logits"].shape == (1203,) and len(found["labels"]) == 300
     assert [name for prompt in read for text in prompt.texts for name in text.replace(".", "").split()] == list(names)
     assert (found["scores"] <= 1 / (1 + np.exp(-found["peak_logits"][found["labels"]])) + 1e-6).all()
@@ -106,8 +108,8 @@ def test_a_classifier_is_no_detector(tmp_path):
 
 
 def test_a_score_at_the_threshold_is_settled_in_float32(detector):
-    exact, images = detect(detector("owlvit")), ImageSet.read([ImageRef("", image) for image in IMAGES])
-    finder, close = Finder(find_detector(detector("owlvit")), precision="bfloat16"), exact[1]["peak_logits"]
+    exact, images = detect(detector("owlvit")), read_images([ImageRef("", image) for image in IMAGES])
+    finder, close = Finder(find_detector(detector("owlvit")), Hardware(precision="bfloat16")), exact[1]["peak_logits"]
     assert (finder.detect(images, Wording(PHRASES))[1]["peak_logits"] != close).any()
     found = finder.detect(images, Wording(PHRASES), threshold=1 / (1 + np.exp(-float(close[0]))))
     np.testing.assert_allclose(found[1]["peak_logits"], close, atol=1e-6)

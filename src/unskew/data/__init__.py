@@ -1,12 +1,14 @@
 """Data in any supported layout, read into one Dataset."""
 
+from collections.abc import Iterable
 from functools import reduce
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from unskew.data import celeba, coco, folders, voc, waterbirds
+from unskew.data import celeba, coco, folders, shards, voc, waterbirds
 from unskew.data.dataset import Dataset
 from unskew.data.images import is_hidden
 from unskew.data.side_tables import join_table
@@ -17,27 +19,35 @@ from unskew.tasks.detect import DetectTask
 
 __all__ = ["DataInput", "Dataset", "load_data"]
 
-DataInput = pd.DataFrame | str | PathLike[str]
+DataInput = pd.DataFrame | str | PathLike[str] | Iterable[Any]
+"""The last stands for a Hugging Face `Dataset` or `DatasetDict`."""
 
 _ANNOTATED_LAYOUTS = (coco.read, voc.read)
 
 
 def load_data(data: DataInput, task: BaseTask | None = None) -> Dataset:
-    """Read a DataFrame, a table, or a folder whose layout is recognised from its files."""
+    """Read a DataFrame, a table, shards, or a folder whose layout is recognised from its files."""
     if isinstance(data, pd.DataFrame):
         return Dataset.from_table(from_frame(data, "The DataFrame"), Path())
-    path = Path(data)
-    if not path.exists():
-        raise UnskewError(f"There is no table or folder at {path}.")
+    if not isinstance(data, str | PathLike):
+        if not hasattr(data, "with_format"):
+            raise UnskewError(f"The data is a {type(data).__name__}. Give a path, a DataFrame or a datasets.Dataset.")
+        return shards.read_loaded(data)
+    if not (path := Path(data)).exists():
+        if (dataset := shards.read_address(fspath(data))) is None:
+            hint = f" On the hub it would be hf://datasets/{data}." * (str(data).count("/") == 1 and not path.suffix)
+            raise UnskewError(f"There is no table or folder at {path}.{hint}")
+        return dataset
     if isinstance(task, DetectTask | None) and (dataset := _read_annotated(path)) is not None:
         return dataset
     if path.is_file():
-        return _read_table_file(path)
+        return shards.read_path(path) or _read_table_file(path)
     if (dataset := celeba.read(path)) is not None:
         return dataset
+    # A table or class folders come first, since the archive that they were unpacked from often lies beside them.
     if table := _only_table(path):
         return _read_table_file(table)
-    if (dataset := folders.read(path, task)) is not None:
+    if (dataset := folders.read(path, task) or shards.read_path(path)) is not None:
         return dataset
     raise UnskewError(
         f"{path} is in no known layout. It needs a table with a 'path' column, or one folder of images for "
@@ -57,7 +67,9 @@ def _read_annotated(path: Path) -> Dataset | None:
 
 def _tables(folder: Path) -> list[Path]:
     return sorted(
-        file for file in folder.iterdir() if file.suffix.lower() in TABLE_SUFFIXES and not is_hidden(file.name)
+        file
+        for file in folder.iterdir()
+        if file.suffix.lower() in TABLE_SUFFIXES and not is_hidden(file.name) and not shards.is_parquet_shard(file)
     )
 
 

@@ -1,5 +1,6 @@
 """The one shape that every layout is read into: a table, and an image for each row."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,8 +10,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from unskew.arrays import UNKNOWN, Ints
-from unskew.data.images import ImageRef
+from unskew.arrays import UNKNOWN, Bools, Ints
+from unskew.data.images import ImageRef, Packed
 from unskew.data.scenes import Category, Scene
 from unskew.data.table import PATH_COLUMNS, Table
 from unskew.errors import UnskewError, did_you_mean, listing
@@ -37,13 +38,16 @@ class Dataset:
     """Each row's annotated objects, where the layout has any."""
     categories: Mapping[str, Category] = field(default_factory=dict)
     """By `category_key`."""
+    image_column: str | None = None
+    """Where it is not found by its name."""
+    remote: bool = False
+    """Whether reading an image can mean fetching a whole shard."""
 
     @classmethod
-    def from_table(cls, table: Table, root: Path) -> "Dataset":
-        table.require(*PATH_COLUMNS)
-        if table.frame.empty:
+    def from_table(cls, table: Table, root: Path, image_column: str | None = None) -> "Dataset":
+        if not len(table.frame):
             raise UnskewError(f"{table.origin} has no rows.")
-        return cls(table, root, _read_splits(table))
+        return cls(table, root, _read_splits(table), image_column=image_column or table.require(*PATH_COLUMNS))
 
     def __len__(self) -> int:
         return len(self.table.frame)
@@ -65,8 +69,14 @@ class Dataset:
         return self if self.splits is None else self.take(np.flatnonzero(self.splits != SPLITS.index("test")))
 
     def images(self, column: str | None = None) -> list[ImageRef]:
-        cells = self.table.frame[column or self.table.require(*PATH_COLUMNS)]
-        return [self._image(cell, row) for row, cell in cells.items()]
+        cells, root = self._image_cells(column), "" if self.root == Path() else str(self.root)
+        return [self._image(cell, row, root) for row, cell in zip(cells.index.tolist(), cells.tolist(), strict=True)]
+
+    def has_image(self) -> Bools:
+        return np.array([not _is_blank(cell) for cell in self._image_cells(None).tolist()], dtype=bool)
+
+    def _image_cells(self, column: str | None) -> "pd.Series[Any]":
+        return self.table.frame[column or self.image_column or self.table.require(*PATH_COLUMNS)]
 
     def column_of(self, task: BaseTask, column: str) -> str | None:
         """The table's column for one of the task's, or None where it is known to have none."""
@@ -90,26 +100,37 @@ class Dataset:
             return np.full(len(self), UNKNOWN)
         return decode_values(self.table, found, task, column)
 
-    def _image(self, cell: Any, row: object) -> ImageRef:
+    def _image(self, cell: Any, row: object, root: str) -> ImageRef:
         origin = f"{self.table.origin}, row {row}" if not self.partial else ""
-        if isinstance(cell, Mapping):  # an image as Hugging Face's Parquet files hold it
-            if cell.get("bytes"):
-                return ImageRef(cell.get("path") or f"row {row}", cell["bytes"], origin)
-            cell = cell.get("path")
-        if isinstance(cell, Image.Image | bytes):
-            return ImageRef(f"row {row}", cell, origin)
-        if pd.isna(cell) or not str(cell).strip():
+        if not isinstance(cell, str):
+            if isinstance(cell, Packed):
+                return ImageRef(cell.name or f"row {row}", cell, origin)
+            if isinstance(cell, Image.Image | bytes):
+                return ImageRef(f"row {row}", cell, origin)
+            if isinstance(cell, Mapping):  # as in a DataFrame that was read from Hugging Face's Parquet
+                if cell.get("bytes"):
+                    return ImageRef(cell.get("path") or f"row {row}", cell["bytes"], origin)
+                cell = cell.get("path")
+        if _is_blank(cell):
             raise UnskewError(f"{origin}: the image path is empty. Fill it in or remove the row.")
         name = str(cell).strip().replace("\\", "/")
-        return ImageRef(name, self.root / name, origin)
+        return ImageRef(name, os.path.join(root, name), origin)  # noqa: PTH118
+
+
+def _is_blank(cell: Any) -> bool:
+    return not cell.strip() if isinstance(cell, str) else pd.isna(cell) is True
 
 
 def decode_values(table: Table, found: str, task: BaseTask, column: str) -> Ints:
+    spellings = task.spellings(column)
+    # A task may go by a Hugging Face column's names, or map its numbers with codes of its own.
+    if any(canonical(name) in spellings for name in table.code_names.get(found, ())):
+        table = table.named()
     remedy = (
         f"is none of the task's {listing(task.values(column))}. Correct it, add it to [columns.{column}], "
         f"or map it with codes under [data.{column}]"
     )
-    return _decode(table, found, {"": UNKNOWN} | task.spellings(column), remedy)
+    return _decode(table, found, {"": UNKNOWN} | spellings, remedy)
 
 
 def _decode(table: Table, column: str, spellings: Mapping[str, int], remedy: str) -> Ints:
@@ -125,6 +146,7 @@ def _read_splits(table: Table) -> Ints | None:
     column = table.find("split", "partition")
     if column is None:
         return None
+    table = table.named()
     cells = {canonical(cell) for cell in table.text(column).unique()}
     if cells == {""}:
         return None

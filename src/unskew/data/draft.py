@@ -1,8 +1,11 @@
 """A first task file, drafted from the columns of the user's data."""
 
+from dataclasses import replace
+
 import tomlkit
 
 from unskew.data.dataset import Dataset
+from unskew.data.images import Packed
 from unskew.data.table import PATH_COLUMNS
 from unskew.errors import UnskewError, listing
 from unskew.tasks.classify import MAX_COMBINATIONS
@@ -18,6 +21,7 @@ _EXAMPLE = {"bird": ["landbird", "waterbird"], "background": ["landscape", "wate
 def draft_task(dataset: Dataset | None, target: str | None) -> str:
     if dataset is not None and dataset.scenes is not None:
         return _draft_detection(dataset)
+    dataset = dataset and replace(dataset, table=dataset.table.named())
     columns = _EXAMPLE if dataset is None else _label_columns(dataset)
     if target is not None:
         matches = [column for column in columns if canonical(column) == canonical(target)]
@@ -67,10 +71,10 @@ def _repeats(dataset: Dataset | None, column: str, others: list[str]) -> bool:
 
 def _label_columns(dataset: Dataset) -> dict[str, list[str]]:
     table = dataset.table
-    not_labels = {canonical(name) for name in (*PATH_COLUMNS, "split", "partition")}
+    not_labels = {canonical(name) for name in (*PATH_COLUMNS, "split", "partition", dataset.image_column or "")}
     columns = {}
     for column in table.columns:
-        if canonical(column) not in not_labels:
+        if canonical(column) not in not_labels and not isinstance(table.frame[column].iloc[0], Packed):
             cells = table.text(table.require(column)).unique()
             values = {canonical(cell): cell for cell in reversed(cells) if cell}
             # A column with a new value in every row is an identifier, unless the table is tiny.

@@ -4,8 +4,8 @@ import csv
 import io
 import itertools
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,8 @@ PATH_COLUMNS = (
     "file", "image", "img", "image_id",
 )  # fmt: skip
 
+MAX_TABLE_BYTES = 2_000_000_000
+
 _SEPARATORS = ",\t;|"
 _HEADER_SEARCH_ROWS = 30
 _PATH_NAMES = frozenset(canonical(name) for name in PATH_COLUMNS)
@@ -30,6 +32,8 @@ class Table:
     origin: str
     frame: pd.DataFrame
     """Indexed by the row numbers that the user sees."""
+    code_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For columns of numbers from 0, the names that the file gives them."""
 
     @property
     def columns(self) -> list[str]:
@@ -62,7 +66,12 @@ class Table:
         return f"{self.origin}, row {self.frame.index[position]}"
 
     def take(self, positions: Any) -> "Table":
-        return Table(self.origin, self.frame.iloc[positions])
+        return replace(self, frame=self.frame.iloc[positions])
+
+    def named(self) -> "Table":
+        """With those names in place of the numbers. Hugging Face writes −1 for no label."""
+        named = {column: self.frame[column].map(dict(enumerate(names))) for column, names in self.code_names.items()}
+        return Table(self.origin, self.frame.assign(**named)) if named else self
 
 
 def from_frame(frame: pd.DataFrame, origin: str) -> Table:
@@ -75,6 +84,8 @@ def read_table(path: Path) -> Table:
     """Read a table that has a column of image paths."""
     if not path.is_file():
         raise UnskewError(f"There is no table at {path}.")
+    if path.stat().st_size > MAX_TABLE_BYTES:
+        raise UnskewError(f"{path} is past the limit of {MAX_TABLE_BYTES // 10**9} GB for a table. Split it.")
     try:
         match path.suffix.lower():
             case ".parquet":

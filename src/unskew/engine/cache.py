@@ -68,7 +68,7 @@ class Cache:
         return int((pages - free) * size)
 
     def _trim(self) -> None:
-        """Oldest first, and only when a run starts, so that nothing goes from under one."""
+        """Oldest first, and only on opening, so that a run larger than the cap can finish."""
         while (excess := 1 - _cap_in_bytes() / self._bytes()) > 0 and (entries := self.usage()[0]):
             with self._db:
                 oldest = "SELECT rowid FROM entries ORDER BY rowid LIMIT ?"
@@ -80,8 +80,14 @@ class Cache:
             if isinstance(value, bytes) and checksum == _checksum(key, value):
                 yield key, value
 
-    def count(self, keys: Sequence[bytes]) -> int:
-        return sum(found for (found,) in self._select("count(*)", keys))
+    def present(self, keys: Sequence[bytes]) -> Iterator[bytes]:
+        """Whole or not."""
+        return (key for (key,) in self._select("key", keys))
+
+    def drop(self, keys: Iterable[bytes]) -> None:
+        if there := [(key,) for key in self.present(list(keys))]:
+            with self._explained(), self._db:
+                self._db.executemany("DELETE FROM entries WHERE key = ?", there)
 
     def get_one(self, key: bytes) -> bytes | None:
         return dict(self.get([key])).get(key)
@@ -107,10 +113,13 @@ class Cache:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            raise UnskewError(
-                f"The cache {self._path} cannot be used ({error}). Free some space, delete that file, or set "
-                "UNSKEW_CACHE to another folder."
-            ) from error
+            raise self.error(str(error)) from error
+
+    def error(self, reason: str) -> UnskewError:
+        return UnskewError(
+            f"The cache {self._path} cannot be used ({reason}). Free some space, delete that file, or set "
+            "UNSKEW_CACHE to another folder."
+        )
 
 
 def _checksum(key: bytes, value: bytes) -> int:

@@ -1,13 +1,15 @@
 """Classifying at the speed of reduced precision, with the decisions of float32."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from unskew.arrays import Bools, Floats
+from unskew.arrays import Bools, Floats, Ints
 from unskew.data.images import ImageSet
 from unskew.engine.embedding import Embedder
+from unskew.measure.scores import softmax
 from unskew.models.classifier import Classifier
 
 # Images that are run in both precisions, to learn how far this model's rounding moves a score on this data.
@@ -18,44 +20,81 @@ _FEWEST_FOR_REDUCED_PRECISION = 4 * _PROBES
 # Three is too few: so few probes can underestimate the movement, and its tails are heavy.
 _SAFE_MARGIN = 4.5
 _RIVALS = 3
+_MOST_CLASSES_WITH_SCORES = 100
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What is kept of a classifier's scores: a million images' embeddings or logits would take gigabytes."""
+
+    classes: Ints
+    confidence: Floats
+    scores: Floats
+    """Images × classes, or no column at all where the classes are very many."""
+
+    @classmethod
+    def blank(cls, images: int, classes: int) -> Self:
+        scores = np.zeros((images, classes if classes <= _MOST_CLASSES_WITH_SCORES else 0), dtype=np.float32)
+        return cls(np.zeros(images, dtype=np.int64), np.zeros(images, dtype=np.float32), scores)
+
+    def record(self, positions: Ints, logits: Floats) -> None:
+        shares = softmax(logits)
+        self.classes[positions], self.confidence[positions] = logits.argmax(axis=1), shares.max(axis=1)
+        self.scores[positions] = shares[:, : self.scores.shape[1]]
+
+    def adopt(self, other: Self, where: Bools) -> None:
+        self.classes[where], self.confidence[where] = other.classes[where], other.confidence[where]
+        self.scores[where] = other.scores[where]
 
 
 @dataclass(frozen=True)
 class Decided:
-    logits: list[Floats]
-    """For each classifier, images × classes."""
+    answers: list[Answers]
+    """One for each classifier."""
     in_float32: int
-    embeddings: Floats
+
+
+def is_exact(embedder: Embedder, images: ImageSet) -> bool:
+    """Whether `decide` does all of these in float32."""
+    return embedder.runtime.precision == "float32" or len(images) < _FEWEST_FOR_REDUCED_PRECISION
 
 
 def decide(embedder: Embedder, images: ImageSet, classifiers: Sequence[Classifier]) -> Decided:
-    if embedder.runtime.precision == "float32" or len(images) < _FEWEST_FOR_REDUCED_PRECISION:
-        embeddings = embedder.images(images, exact=True)
-        return Decided([classifier.logits(embeddings) for classifier in classifiers], len(images), embeddings)
+    answers = [Answers.blank(len(images), classifier.classes) for classifier in classifiers]
+    redo, label = np.ones(len(images), dtype=bool), "Encoding images"
+    if not is_exact(embedder, images):
+        probes = images.sample(_PROBES)
+        some = images.take(probes)
+        exact, rounded = (embedder.images(some, exact=each, label="Measuring rounding") for each in (True, False))
+        checks = [_close_calls(classifier, rounded, exact) for classifier in classifiers]
+        redo[:], label = False, "Checking close calls"
+        redo[probes] = True
+        for positions, embeddings in embedder.stream(images):
+            for classifier, answer, is_close in zip(classifiers, answers, checks, strict=True):
+                scores = classifier.row_scores(embeddings)
+                answer.record(positions, classifier.best_rows(scores))
+                redo[positions] |= is_close(scores)
+    again = np.flatnonzero(redo)
+    for positions, embeddings in embedder.stream(images.take(again), exact=True, label=label):
+        for classifier, answer in zip(classifiers, answers, strict=True):
+            answer.record(again[positions], classifier.logits(embeddings))
+    return Decided(answers, len(again))
 
-    embeddings = embedder.images(images)
-    # Digests order the images at random, and in the same way whatever order they came in.
-    distinct = dict(zip(images.digests, range(len(images)), strict=True))
-    probes = np.array([distinct[digest] for digest in sorted(distinct)[:_PROBES]])
-    exact = embedder.images(images.take(probes), exact=True, label="Measuring rounding")
-    redo = np.any(
-        [_close_calls(classifier, embeddings, embeddings[probes], exact) for classifier in classifiers], axis=0
-    )
-    redo[probes] = True
-    positions = np.flatnonzero(redo)
-    embeddings[positions] = embedder.images(images.take(positions), exact=True, label="Checking close calls")
-    return Decided([classifier.logits(embeddings) for classifier in classifiers], len(positions), embeddings)
 
-
-def _close_calls(classifier: Classifier, embeddings: Floats, rounded: Floats, exact: Floats) -> Bools:
-    """The images whose best row leads a row of another class by little more than rounding could explain."""
+def _close_calls(classifier: Classifier, rounded: Floats, exact: Floats) -> Callable[[Floats], Bools]:
+    """Finds the images whose best row leads a row of another class by little more than rounding could explain."""
     moved = classifier.weight @ (classifier.features(rounded) - classifier.features(exact)).T
-    close = []
-    for scores in classifier.row_scores(embeddings):
+    most_noise = 2 * np.sqrt(np.mean(moved**2, axis=1)).max()
+
+    def is_close(scores: Floats) -> Bools:
         best = scores.argmax(axis=1)
         lead = scores.max(axis=1, keepdims=True) - scores
         lead[classifier.row_class[best][:, None] == classifier.row_class] = np.inf
+        close: Bools = lead.min(axis=1) < _SAFE_MARGIN * most_noise
+        lead, best = lead[close], best[close]
         rivals = np.argpartition(lead, min(_RIVALS, lead.shape[1] - 1), axis=1)[:, :_RIVALS]
         noise = np.sqrt(np.mean((moved[best][:, None] - moved[rivals]) ** 2, axis=-1))
-        close.append((np.take_along_axis(lead, rivals, axis=1) < _SAFE_MARGIN * noise).any(axis=1))
-    return np.concatenate(close)
+        close[close.copy()] = (np.take_along_axis(lead, rivals, axis=1) < _SAFE_MARGIN * noise).any(axis=1)
+        return close
+
+    return is_close

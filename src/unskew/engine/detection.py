@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,12 +14,15 @@ from unskew.arrays import Arrays
 from unskew.data.images import ImageSet
 from unskew.engine.remedy import NO_REMEDY, Remedy, Wording
 from unskew.engine.runtime import inference
-from unskew.engine.session import ImageWork, Session
+from unskew.engine.session import Session
+from unskew.engine.worker import ImageWork
 from unskew.errors import UnskewError
 from unskew.measure.scores import logit, sigmoid
+from unskew.models.base import ModelSource
 from unskew.models.circuit import Circuit
+from unskew.models.detectors import find_detector
 from unskew.models.detectors.base import Dense, Detector, DetectorSource, ImageFeatures
-from unskew.options import Precision
+from unskew.options import BEST_AT_HAND, Hardware
 
 if TYPE_CHECKING:
     import torch
@@ -28,17 +31,21 @@ if TYPE_CHECKING:
 # COCO scores an image's best 100 detections, and LVIS its best 300.
 _MOST_DETECTIONS, _MOST_WITH_MANY_CLASSES, _MANY_CLASSES = 100, 300, 200
 # Each holds up to a gigabyte of activations. On a larger machine they take several cores each.
-_MOST_WORKERS = 8
+_MOST_THREADS = 8
 # In logits: about one standard deviation of the rounding, measured on OWL-ViT. Most flips fall within it.
 _CLOSE_CALL = {"bfloat16": 0.03, "float16": 0.005}
 _MODEL, _FIX = 0, 1
 
 
 class Finder(Session[Detector]):
-    def __init__(self, source: DetectorSource, device: str = "auto", precision: Precision = "auto") -> None:
+    def __init__(self, source: DetectorSource, hardware: Hardware = BEST_AT_HAND) -> None:
         self.family = source.family
-        unchecked = precision == "auto" and not source.family.reduced_precision
-        super().__init__(source.model, device, "float32" if unchecked else precision)
+        unchecked = hardware.precision == "auto" and not source.family.reduced_precision
+        super().__init__(source.model, replace(hardware, precision="float32") if unchecked else hardware)
+
+    @staticmethod
+    def find(address: str) -> ModelSource[Detector]:
+        return find_detector(address).model
 
     def texts(self, wording: Wording) -> list[str]:
         """The prompts as the model reads them."""
@@ -82,20 +89,20 @@ class Finder(Session[Detector]):
 
             batched = not self.runtime.on_cpu and remedy.key is None
             remedy.load(torch.device(self.runtime.device))
-            work = _Pass(model, model.circuit(dtype), wording, remedy, self.family.accelerator_batch if batched else 1)
-            return ImageWork(work.prepare, work.compute, work.size, _MOST_WORKERS)
+            work = _Pass(model, model.circuit(dtype), wording, remedy)
+            size = self.family.accelerator_batch if batched else 1
+            return ImageWork(work.prepare, work.compute, size, _MOST_THREADS, fixed_size=True)
 
         recipe = ["detect", astuple(wording), remedy.key]
         label = "Checking close calls" if exact else "Detecting"
-        found = dict(self.map_images(images, recipe, plan, exact=exact, label=label))
-        return [found[position] for position in range(len(images))]
+        return list(self.map_images(images, recipe, plan, exact=exact, label=label))
 
 
 class _Pass:
-    def __init__(self, model: Detector, circuit: Circuit, wording: Wording, remedy: Remedy, size: int) -> None:
+    def __init__(self, model: Detector, circuit: Circuit, wording: Wording, remedy: Remedy) -> None:
         import torch
 
-        self.model, self.circuit, self.subject, self.remedy, self.size = model, circuit, wording.subject, remedy, size
+        self.model, self.circuit, self.subject, self.remedy = model, circuit, wording.subject, remedy
         versions = [each.prompts(model) for each in remedy.wordings(wording)]
         if len({tuple(prompt.spans for prompt in prompts) for prompts in versions}) > 1:
             raise UnskewError("A word and its twin have different numbers of tokens for this model. Pair others.")
@@ -117,8 +124,7 @@ class _Pass:
 
         seconds, firsts = np.zeros(2), [versions[0] for versions, _, _ in batch]
         with _timed(seconds, _MODEL):
-            # Every batch has one size, because an accelerator picks its kernels, and so its rounding, by size.
-            features: ImageFeatures = self.circuit.image(firsts + firsts[-1:] * (self.size - len(batch)))
+            features: ImageFeatures = self.circuit.image(firsts)
             _wait_for(features.maps[-1])
         with _timed(seconds, _FIX):
             if others := [self.circuit.image([version]).maps for version in batch[0][0][1:]]:

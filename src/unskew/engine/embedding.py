@@ -2,57 +2,83 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from PIL import Image
 
-from unskew.arrays import Arrays, Floats
+from unskew.arrays import Arrays, Floats, Ints
 from unskew.data.images import ImageSet
 from unskew.engine.progress import progress
-from unskew.engine.session import ImageWork, Session
+from unskew.engine.session import Session
+from unskew.engine.worker import ImageWork, in_batches
 from unskew.errors import UnskewError
-from unskew.models.base import DualEncoder
+from unskew.models.base import DualEncoder, ModelSource
+from unskew.models.encoders import find_encoder
 
 if TYPE_CHECKING:
     import torch
 
 # On a CPU, small batches keep the activations in its caches.
-_IMAGE_BATCH = {"cpu": 4, "accelerator": 64}
+_IMAGE_BATCH = {"cpu": 4, "accelerator": 128}
 _TEXT_BATCH = {"cpu": 64, "accelerator": 1024}
+_BLOCK = 1000
+# In reduced precision a large JPEG is decoded at this many times the model's resolution or more. That moves an
+# embedding less than the rounding does, and float32 still decodes every pixel.
+_OVERSAMPLING = 3
 
 
 class Embedder(Session[DualEncoder]):
+    @staticmethod
+    def find(address: str) -> ModelSource[DualEncoder]:
+        return find_encoder(address)
+
     @property
     def logit_scale(self) -> float:
         return float(self.remember_json("logit scale as json", lambda model: model.logit_scale))
 
     def images(self, images: ImageSet, *, exact: bool = False, label: str = "Encoding images") -> Floats:
-        def plan(model: DualEncoder, dtype: torch.dtype) -> ImageWork:
-            encode = model.image_encoder(dtype)
-            return ImageWork(
-                prepare=lambda image, _: model.prepare(image),
-                compute=lambda pixels: [{"embedding": row} for row in encode(pixels).cpu().numpy()],
-                batch_size=_IMAGE_BATCH[self._hardware],
-            )
-
         embeddings = np.empty((0, 0), dtype=np.float32)
-        for position, arrays in self.map_images(images, "embedding", plan, exact=exact, label=label):
+        for positions, some in self.stream(images, exact=exact, label=label):
             if not embeddings.size:
-                embeddings = np.empty((len(images), len(arrays["embedding"])), dtype=np.float32)
-            embeddings[position] = arrays["embedding"]
-        # float16 can overflow where float32 does not.
-        if len(broken := np.flatnonzero(~np.isfinite(embeddings).all(axis=1))):
-            if exact:
-                raise self._not_finite(images.refs[broken[0]].name)
-            embeddings[broken] = self.images(images.take(broken), exact=True)
+                embeddings = np.empty((len(images), some.shape[1]), dtype=np.float32)
+            embeddings[positions] = some
         return embeddings
+
+    def stream(
+        self, images: ImageSet, *, exact: bool = False, label: str = "Encoding images"
+    ) -> Iterator[tuple[Ints, Floats]]:
+        """A block of positions at a time, with their embeddings."""
+        found = self.map_images(images, "embedding", self._plan, exact=exact, label=label)
+        for index, block in enumerate(in_batches(found, _BLOCK)):
+            embeddings = np.array([arrays["embedding"] for arrays in block])
+            positions = index * _BLOCK + np.arange(len(block))
+            # float16 can overflow where float32 does not.
+            if len(broken := np.flatnonzero(~np.isfinite(embeddings.sum(axis=1)))):
+                if exact:
+                    raise self._not_finite(images.refs[positions[broken[0]]].name)
+                embeddings[broken] = self.images(images.take(positions[broken]), exact=True)
+            yield positions, embeddings
+
+    def _plan(self, model: DualEncoder, dtype: torch.dtype) -> ImageWork:
+        import torch
+
+        encode, pins = model.image_encoder(dtype), self.runtime.device.startswith("cuda")
+        side = max(model.prepare(Image.new("RGB", (64, 64))).shape[-2:])
+        return ImageWork(
+            prepare=lambda image, _: model.prepare(image),
+            collate=lambda rows: torch.stack(rows).pin_memory() if pins else torch.stack(rows),
+            compute=lambda pixels: [{"embedding": row} for row in encode(pixels).cpu().numpy()],
+            batch_size=_IMAGE_BATCH[self._kind],
+            enough_pixels=None if dtype == torch.float32 else _OVERSAMPLING * side,
+        )
 
     def texts(self, texts: Sequence[str], *, exact: bool = True) -> Floats:
         distinct = sorted(set(texts))  # neighbours in this order share their first words
 
         def compute(model: DualEncoder, dtype: torch.dtype) -> Arrays:
-            encode, size = model.text_encoder(dtype), _TEXT_BATCH[self._hardware]
+            encode, size = model.text_encoder(dtype), _TEXT_BATCH[self._kind]
             batches = [distinct[start : start + size] for start in range(0, len(distinct), size)]
             parts = []
             with progress("Encoding texts", len(distinct)) as advance:
@@ -71,7 +97,7 @@ class Embedder(Session[DualEncoder]):
         return embeddings
 
     @property
-    def _hardware(self) -> str:
+    def _kind(self) -> str:
         return "cpu" if self.runtime.on_cpu else "accelerator"
 
     def _not_finite(self, what: str) -> UnskewError:

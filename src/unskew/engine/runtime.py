@@ -9,10 +9,12 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, TypeVar, get_args
+from functools import cache
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from unskew.errors import UnskewError, listing
-from unskew.options import Precision
+from unskew.options import Hardware
 
 if TYPE_CHECKING:
     import torch
@@ -21,7 +23,13 @@ Batch = TypeVar("Batch")
 Prepared = TypeVar("Prepared")
 Output = TypeVar("Output")
 
-MAX_WORKERS = 32
+MAX_THREADS = 32
+_LIBRARIES = ("unskew", "torch", "torchvision", "open-clip-torch", "transformers", "pillow")
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in _LIBRARIES}
 
 
 @dataclass(frozen=True)
@@ -30,11 +38,10 @@ class Runtime:
     precision: Literal["float32", "bfloat16", "float16"]
 
     @classmethod
-    def choose(cls, device: str, precision: Precision) -> Runtime:
+    def choose(cls, hardware: Hardware) -> Runtime:
         import torch
 
-        if precision not in get_args(Precision):
-            raise UnskewError(f"The precision {precision!r} is none of {listing(get_args(Precision))}.")
+        device, precision = hardware.device, hardware.precision
         gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
         present = [
             *(["cuda", *gpus] if gpus else []),
@@ -61,18 +68,18 @@ class Runtime:
         dtype: torch.dtype = getattr(torch, "float32" if exact else self.precision)
         return dtype
 
-    def workers(self, most: int) -> int:
+    def threads(self, most: int) -> int:
         """`most` bounds the memory of work that needs much, and an accelerator does one batch at a time anyway."""
         import torch
 
-        return min(torch.get_num_threads(), most if self.on_cpu else MAX_WORKERS)
+        return min(torch.get_num_threads(), most if self.on_cpu else MAX_THREADS)
 
     def run(
         self,
         batches: Iterable[Batch],
         prepare: Callable[[Batch], Prepared],
         compute: Callable[[Prepared], Output],
-        most_workers: int = MAX_WORKERS,
+        most_threads: int = MAX_THREADS,
     ) -> Generator[Output]:
         """Prepare and compute each batch, in order, with only a few in memory at once.
 
@@ -88,21 +95,20 @@ class Runtime:
             with turn, torch.no_grad():
                 return compute(prepared)
 
-        threads = torch.get_num_threads()
-        workers = self.workers(most_workers)
-        pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads // workers,))
+        cores, threads = torch.get_num_threads(), self.threads(most_threads)
+        pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(cores // threads,))
         pending: deque[Future[Output]] = deque()
         try:
             with true_float32():
                 for batch in batches:
                     pending.append(pool.submit(work, batch))
-                    if len(pending) > 2 * workers:
+                    if len(pending) > 2 * threads:
                         yield pending.popleft().result()
                 while pending:
                     yield pending.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
-            torch.set_num_threads(threads)
+            torch.set_num_threads(cores)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""One model on one runtime, behind the cache. The only loop over images in the package is here."""
+"""One model behind the cache. Whatever is missing goes to a worker, here or on Ray."""
 
 from __future__ import annotations
 
@@ -8,60 +8,49 @@ import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import astuple, dataclass
-from functools import cache, cached_property
-from importlib.metadata import version
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from dataclasses import astuple
+from typing import TYPE_CHECKING, Any, Generic, Self
 
 import numpy as np
 from safetensors.numpy import load, save
 
 from unskew.arrays import Arrays
-from unskew.data.images import ImageSet
+from unskew.data.images import ImageSet, reading_order
 from unskew.engine.cache import Cache, make_key
-from unskew.engine.progress import progress
-from unskew.engine.runtime import MAX_WORKERS, Runtime
-from unskew.errors import UnskewError, first_line
+from unskew.engine.runtime import Runtime, library_versions
+from unskew.engine.worker import Job, Model, Plan, Worker
+from unskew.errors import UnskewError, require_extra
 from unskew.models.base import ModelSource
-from unskew.options import Precision
+from unskew.options import BEST_AT_HAND, Hardware
 
 if TYPE_CHECKING:
     import torch
-    from PIL.Image import Image
 
-Model = TypeVar("Model")
+    from unskew.engine.cluster import Cluster
 
 # Raise this with any change to what a model computes, so that no entry outlives the code that made it.
 _COMPUTATION_VERSION = 1
-_LIBRARIES = ("unskew", "torch", "torchvision", "open-clip-torch", "transformers", "pillow")
 _SECONDS_BETWEEN_WRITES = 1.0
-
-
-@cache
-def library_versions() -> dict[str, str]:
-    return {name: version(name) for name in _LIBRARIES}
-
-
-@dataclass(frozen=True)
-class ImageWork:
-    prepare: Callable[[Image, int], Any]
-    """From an image and its position in the list to the model's input."""
-    compute: Callable[[list[Any]], list[Arrays]]
-    batch_size: int
-    most_workers: int = MAX_WORKERS
+_READ_AT_ONCE = 500
+_ATTEMPTS = 3
 
 
 class Session(Generic[Model]):
-    def __init__(self, source: ModelSource[Model], device: str = "auto", precision: Precision = "auto") -> None:
-        self.source = source
+    def __init__(self, source: ModelSource[Model], hardware: Hardware = BEST_AT_HAND) -> None:
+        self.source, self._hardware = source, hardware
         self._cache = Cache(persistent=not source.in_memory)
-        self._asked = device, precision
+        self._worker: Worker[Model] | Cluster[Model] | None = None
         # Looking at the hardware means importing torch, which would be most of a fully cached run. So the
         # last answer is used to look things up, and is checked before anything is computed.
         settings = [os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "ONEDNN_MAX_CPU_ISA")]
-        self._runtime_key = make_key("runtime", device, precision, platform.node(), settings, library_versions())
+        self._runtime_key = make_key("runtime", astuple(hardware), platform.node(), settings, library_versions())
         remembered = self._cache.get_one(self._runtime_key)
-        self.runtime = Runtime(*json.loads(remembered)) if remembered else self._checked_runtime
+        self.runtime = Runtime(*json.loads(remembered)) if remembered else self.worker.runtime
+
+    @staticmethod
+    def find(address: str) -> ModelSource[Model]:
+        """How another machine comes by the model."""
+        raise NotImplementedError
 
     def __enter__(self) -> Self:
         return self
@@ -69,34 +58,34 @@ class Session(Generic[Model]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Plans travel to Ray's workers with the session that made them, but use neither of these."""
+        return self.__dict__ | {"_cache": None, "_worker": None}
+
     def close(self) -> None:
         self._cache.close()
+        if self._worker is not None:
+            self._worker.close()
 
-    @cached_property
-    def _checked_runtime(self) -> Runtime:
-        runtime = Runtime.choose(*self._asked)
-        self._cache.put([(self._runtime_key, json.dumps(astuple(runtime)).encode())])
-        return runtime
+    @property
+    def worker(self) -> Worker[Model] | Cluster[Model]:
+        """Started on first use, which also settles `runtime`."""
+        if self._worker is None:
+            if self._hardware.ray:
+                require_extra("ray", "ray", "--ray")
+                from unskew.engine.cluster import Cluster
 
-    @cached_property
-    def model(self) -> Model:
-        import torch
-
-        self.runtime = self._checked_runtime
-        try:
-            return self.source.load(torch.device(self.runtime.device))
-        except UnskewError:
-            raise
-        except Exception as error:  # each loading library has its own exceptions for a damaged file
-            raise UnskewError(
-                f"The model {self.source.name} cannot be loaded ({first_line(error)}). Check that its files "
-                "are whole and belong together."
-            ) from error
+                self._worker = Cluster(self.source, self.find, self._hardware)
+            else:
+                self._worker = Worker(self.source, Runtime.choose(self._hardware))
+            self.runtime = self._worker.runtime
+            self._cache.put([(self._runtime_key, json.dumps(astuple(self.runtime)).encode())])
+        return self._worker
 
     def remember(self, recipe: object, compute: Callable[[Model, torch.dtype], Arrays], *, exact: bool) -> Arrays:
         """Arrays that depend on the model and on `recipe` alone."""
         if (stored := self._cache.get_one(self._key(recipe, exact))) is None:
-            stored = save(compute(self.model, self.runtime.dtype(exact=exact)))
+            stored = save(self.worker.call(compute, exact=exact))
             self._cache.put([(self._key(recipe, exact), stored)])
         return load(stored)
 
@@ -110,50 +99,59 @@ class Session(Generic[Model]):
         self,
         images: ImageSet,
         recipe: object,
-        plan: Callable[[Model, torch.dtype], ImageWork],
+        plan: Plan[Model],
         *,
         exact: bool,
         label: str,
         salts: Sequence[bytes] | None = None,
-    ) -> Iterator[tuple[int, Arrays]]:
-        """Each image's position and arrays, in no fixed order. They depend on its digest, its salt and `recipe`."""
-        digests = images.digests if salts is None else [d + salt for d, salt in zip(images.digests, salts, strict=True)]
-        waiting: dict[bytes, list[int]] = {}
-        for position, digest in enumerate(digests):
-            waiting.setdefault(digest, []).append(position)
+    ) -> Iterator[Arrays]:
+        """Each image's arrays, in order. They depend on its digest, its salt and `recipe`.
 
-        def deliver(digest: bytes, arrays: Arrays) -> Iterator[tuple[int, Arrays]]:
-            return ((position, arrays) for position in waiting.pop(digest))
+        Every answer comes from the cache, so a first, a resumed and a repeated run cannot differ.
+        """
+        names = images.digests if salts is None else [d + salt for d, salt in zip(images.digests, salts, strict=True)]
+        for start in range(0, len(names), _READ_AT_ONCE):
+            # Another run can clear the cache under this one.
+            for _ in range(_ATTEMPTS):
+                prefix = self._key(recipe, exact)
+                keys = [prefix + name for name in names[start : start + _READ_AT_ONCE]]
+                found = dict(self._cache.get(keys))
+                if not (missing := {key for key in keys if key not in found}):
+                    break
+                self._cache.drop(missing)  # some may be there, but damaged
+                self._compute(images, names, start, recipe, plan, exact, label)
+            else:
+                raise self._cache.error("it does not keep what is written to it")
+            yield from (load(found[key]) for key in keys)
 
+    def _compute(
+        self,
+        images: ImageSet,
+        names: list[bytes],
+        start: int,
+        recipe: object,
+        plan: Plan[Model],
+        exact: bool,
+        label: str,
+    ) -> None:
+        """Everything from `start` on that the cache lacks, in one pass."""
+        assumed, worker = self.runtime, self.worker
+        if start and self.runtime != assumed:
+            raise UnskewError("The hardware is not what it was when some of these were cached. Run this again.")
         prefix = self._key(recipe, exact)
-        keys = [prefix + digest for digest in waiting]
-        if self._cache.count(keys) < len(keys):
-            self.runtime = self._checked_runtime
-            prefix = self._key(recipe, exact)
-        for key, stored in self._cache.get([prefix + digest for digest in waiting]):
-            yield from deliver(key[len(prefix) :], load(stored))
-        if not waiting:
+        first = {prefix + names[position]: position for position in reversed(range(start, len(names)))}
+        for key in self._cache.present(list(first)):
+            del first[key]
+        if not first:
             return
-
-        work = plan(self.model, self.runtime.dtype(exact=exact))
-        prefix = self._key(recipe, exact)
-        todo = [positions[0] for positions in waiting.values()]
-        batches = [todo[start : start + work.batch_size] for start in range(0, len(todo), work.batch_size)]
-
-        def prepare(batch: list[int]) -> list[Any]:
-            return [work.prepare(images.refs[i].open(images.digests[i]), i) for i in batch]
-
+        positions = reading_order(images.refs, first.values())
+        jobs = [Job(position, images.refs[position], images.digests[position]) for position in positions]
         unsaved: list[tuple[bytes, bytes]] = []
         last_write = time.monotonic()
-        outputs_by_batch = self.runtime.run(batches, prepare, work.compute, work.most_workers)
-        first_round = work.batch_size * (self.runtime.workers(work.most_workers) if self.runtime.on_cpu else 1)
-        with progress(label, len(todo), first_round) as advance, closing(outputs_by_batch):
+        with closing(worker.map(plan, jobs, exact=exact, label=label)) as batches:
             try:
-                for outputs, batch in zip(outputs_by_batch, batches, strict=True):
-                    for position, arrays in zip(batch, outputs, strict=True):
-                        unsaved.append((prefix + digests[position], save(arrays)))
-                        yield from deliver(digests[position], arrays)
-                    advance(len(batch))
+                for finished in batches:
+                    unsaved += [(prefix + names[position], stored) for position, stored in finished]
                     if time.monotonic() - last_write > _SECONDS_BETWEEN_WRITES:
                         self._cache.put(unsaved)
                         unsaved, last_write = [], time.monotonic()

@@ -10,8 +10,9 @@ from PIL import Image
 
 from unskew.arrays import Floats
 from unskew.data.images import ImageRef, ImageSet
+from unskew.engine.reading import read_images
 from unskew.errors import UnskewError
-from unskew.models.base import ModelSource
+from unskew.models.base import ModelSource, address_of
 from unskew.results.fixed import Base, FixedModel
 from unskew.results.output import MODEL, RESULT
 
@@ -43,13 +44,13 @@ def _base_of(fixed: FixedModel, override: Any) -> Any:
         return fixed.live_base if override is None else override
     if base.in_memory:
         raise UnskewError("This fix was made on a model in memory. Give that model again, as --model or model=.")
-    return f"{base.name}@{base.revision}" if base.revision and ":" not in base.name else base.name
+    return address_of(base.name, base.revision)
 
 
 def signature_image() -> ImageSet:
     rows, columns = np.mgrid[:256, :256]
     pixels = np.stack([rows, columns, (rows + columns) // 2], axis=-1).astype(np.uint8)
-    return ImageSet.read([ImageRef("signature", Image.fromarray(pixels))])
+    return read_images([ImageRef("signature", Image.fromarray(pixels))])
 
 
 def require_same_base(fixed: FixedModel, source: ModelSource[Any], signature: Callable[[], Floats]) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from unskew.arrays import Ints
-from unskew.engine.session import Session, library_versions
+from unskew.engine.runtime import library_versions
+from unskew.engine.session import Session
 from unskew.jobs.run import Run
 from unskew.results.base import Provenance
 from unskew.results.fixed import FixedModel

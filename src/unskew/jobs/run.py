@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from unskew.data.dataset import Dataset
 from unskew.errors import UnskewError, listing
-from unskew.options import Level, Precision, Split
+from unskew.options import Hardware, Level, Precision, Split
 
 LEVELS: tuple[Level, ...] = get_args(Level)
 FOLDS = 5
@@ -19,14 +19,13 @@ class Run:
     split: Split = "test"
     limit: int | None = None
     seed: int = 0
-    device: str = "auto"
-    precision: Precision = "auto"
+    hardware: Hardware = field(default_factory=Hardware)
     captions: Any = None
     """For a search: captioned images that test how well it finds."""
 
     def __post_init__(self) -> None:
         require_choice("split", self.split, get_args(Split))
-        require_choice("precision", self.precision, get_args(Precision))
+        require_choice("precision", self.hardware.precision, get_args(Precision))
         if self.limit is not None and self.limit < 1:
             raise UnskewError(f"The limit is {self.limit}, and must be at least 1.")
         if self.seed < 0:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from unskew.errors import UnskewError, first_line
+from unskew.errors import UnskewError, first_line, require_extra
 
 _RETRIES = 6
 _TIMEOUT_SECONDS = 300
@@ -23,12 +23,8 @@ Chat = Callable[[str, int, int], Reply]
 
 
 def endpoint_chat(model: str, endpoint: str) -> Chat:
-    try:
-        import openai
-    except ImportError as error:
-        raise UnskewError(
-            "An endpoint needs OpenAI's client. From unskew's folder, run `pip install '.[llm]'`."
-        ) from error
+    require_extra("openai", "llm", "An endpoint")
+    import openai
 
     address = urlsplit(endpoint)
     if address.scheme not in ("http", "https") or not address.hostname:

@@ -9,7 +9,7 @@ import numpy as np
 from unskew.arrays import Arrays, Floats
 from unskew.data.images import ImageSet
 from unskew.engine.embedding import Embedder
-from unskew.engine.session import ImageWork
+from unskew.engine.worker import ImageWork
 from unskew.models.base import DualEncoder
 
 if TYPE_CHECKING:
@@ -58,5 +58,4 @@ def grad_cams(embedder: Embedder, images: ImageSet, directions: Floats) -> list[
         return ImageWork(prepare, compute, 1)
 
     salts = [each.tobytes() for each in directions]
-    found = dict(embedder.map_images(images, "grad-cam", plan, exact=True, label="Grad-CAM", salts=salts))
-    return [found[position] for position in range(len(images))]
+    return list(embedder.map_images(images, "grad-cam", plan, exact=True, label="Grad-CAM", salts=salts))

@@ -14,7 +14,8 @@ from unskew.arrays import Arrays, Floats, Ints
 from unskew.data.images import ImageSet
 from unskew.engine.cache import make_key
 from unskew.engine.runtime import inference
-from unskew.engine.session import ImageWork, Session
+from unskew.engine.session import Session
+from unskew.engine.worker import ImageWork
 from unskew.errors import UnskewError
 from unskew.mediation.plan import Experiment, Input, Layers, Probe
 from unskew.models.circuit import Circuit, Layer, SiteKind
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from unskew.mediation.tracer import Tracer
 
 # Each holds two passes' states and kept values: under a gigabyte without a fusion, and several with one.
-_MOST_WORKERS, _MOST_WITH_FUSION = 4, 1
+_MOST_THREADS, _MOST_WITH_FUSION = 4, 1
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,7 @@ class Study:
                     {"values": runs[text_keys[self.text_of_image[position]]](images, position).float().cpu().numpy()}
                 ]
 
-            return ImageWork(prepare, compute, 1, _MOST_WITH_FUSION if circuit.joint.stages else _MOST_WORKERS)
+            return ImageWork(prepare, compute, 1, _MOST_WITH_FUSION if circuit.joint.stages else _MOST_THREADS)
 
         text_keys = [make_key(versions) for versions in texts]
         columns = [
@@ -147,7 +148,7 @@ class Study:
         found = self.session.map_images(
             self.images, [*recipe, self.recipe], plan, exact=False, label=label, salts=salts
         )
-        for position, arrays in found:
+        for position, arrays in enumerate(found):
             if not np.isfinite(arrays["values"]).all():
                 raise UnskewError(
                     f"The model gives no finite score for {self.images.refs[position].name}. Use --precision float32."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeAlias, TypeVar
 
 from unskew.errors import UnskewError
 from unskew.models.circuit import Chain
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from PIL.Image import Image
     from torch import Tensor
 
+Pixels: TypeAlias = "Tensor | Sequence[Tensor]"
+"""Prepared images, already stacked or not."""
 Model_co = TypeVar("Model_co", covariant=True)
 
 
@@ -28,6 +30,15 @@ class ModelSource(Generic[Model_co]):
     revision: str | None = None
     in_memory: bool = False
     """A live object can carry hooks and patches that no hash sees, so its outputs are never stored."""
+
+    @property
+    def address(self) -> str:
+        return address_of(self.name, self.revision)
+
+
+def address_of(name: str, revision: str | None) -> str:
+    """What finds the same model again. An open_clip name and tag takes no revision."""
+    return f"{name}@{revision}" if revision and ":" not in name else name
 
 
 @dataclass(frozen=True)
@@ -47,7 +58,7 @@ class DualEncoder(Protocol):
 
     def prepare(self, image: Image) -> Tensor: ...
 
-    def image_encoder(self, dtype: torch.dtype) -> Callable[[Sequence[Tensor]], Tensor]: ...
+    def image_encoder(self, dtype: torch.dtype) -> Callable[[Pixels], Tensor]: ...
 
     def text_encoder(self, dtype: torch.dtype) -> Callable[[Sequence[str]], Tensor]: ...
 
@@ -60,6 +71,13 @@ class DualEncoder(Protocol):
         """`text_encoder`, with its sites, which line up between two lists of the same `layout`."""
 
     def layout(self, texts: Sequence[str]) -> list[int]: ...
+
+
+def on_device(pixels: Pixels, device: torch.device) -> Tensor:
+    import torch
+
+    stacked = pixels if isinstance(pixels, torch.Tensor) else torch.stack(list(pixels))
+    return stacked.to(device, non_blocking=device.type == "cuda")
 
 
 def too_long(text: str, limit: int) -> UnskewError:

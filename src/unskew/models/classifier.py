@@ -1,6 +1,5 @@
 """A classifier on image embeddings, in the one form that zero-shot prompts and every fix share."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -72,13 +71,22 @@ class Classifier:
     def features(self, embeddings: Floats) -> Floats:
         return self.hidden(embeddings) if self.hidden else embeddings
 
-    def row_scores(self, embeddings: Floats) -> Iterator[Floats]:
-        """Images × rows, a bounded number of images at a time."""
-        step = max(1, _SCORES_AT_ONCE // max(self.weight.shape))
-        for start in range(0, len(embeddings), step):
-            yield self.features(embeddings[start : start + step]) @ self.weight.T + self.bias
+    @property
+    def classes(self) -> int:
+        return int(self.row_class[-1]) + 1
+
+    def row_scores(self, embeddings: Floats) -> Floats:
+        """Images × rows."""
+        return self.features(embeddings) @ self.weight.T + self.bias
+
+    def best_rows(self, scores: Floats) -> Floats:
+        """From images × rows to images × classes."""
+        if len(self.row_class) == self.classes:
+            return scores
+        return np.maximum.reduceat(scores, np.flatnonzero(np.diff(self.row_class, prepend=-1)), axis=1)
 
     def logits(self, embeddings: Floats) -> Floats:
-        """Images × classes."""
-        starts = np.flatnonzero(np.diff(self.row_class, prepend=-1))
-        return np.concatenate([np.maximum.reduceat(scores, starts, axis=1) for scores in self.row_scores(embeddings)])
+        """Images × classes, a bounded number of images at a time."""
+        step = max(1, _SCORES_AT_ONCE // max(self.weight.shape))
+        blocks = (embeddings[start : start + step] for start in range(0, len(embeddings), step))
+        return np.concatenate([self.best_rows(self.row_scores(block)) for block in blocks])

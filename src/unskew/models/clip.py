@@ -11,7 +11,7 @@ from PIL.Image import Image
 from torch import Tensor
 
 from unskew.models import clip_inputs
-from unskew.models.base import TunablePrompts, context_span, token_layout, too_long
+from unskew.models.base import Pixels, TunablePrompts, context_span, on_device, token_layout, too_long
 from unskew.models.circuit import Chain
 from unskew.models.clip_inputs import Preprocessing, Tokenize
 from unskew.models.towers.resnet import ResNet
@@ -99,13 +99,13 @@ class Clip:
             self._text_towers[dtype] = TextTower(self.weights, self.text_shape, dtype)
         return self._text_towers[dtype]
 
-    def image_encoder(self, dtype: torch.dtype) -> Callable[[Sequence[Tensor]], Tensor]:
+    def image_encoder(self, dtype: torch.dtype) -> Callable[[Pixels], Tensor]:
         return self.image_chain(dtype)
 
     def image_chain(self, dtype: torch.dtype) -> Chain:
         tower = self.image_tower(dtype)
         return Chain(
-            lambda images: tower.embed(self.preprocessing.normalise(torch.stack(list(images)), self.weights.device)),
+            lambda images: tower.embed(self.preprocessing.normalise(on_device(images, self.weights.device))),
             tower.stages(),
             lambda x: F.normalize(tower.project(x), dim=-1),
         )

@@ -91,9 +91,9 @@ class Preprocessing:
         across, down = (1 if self.kept is None else self.kept * min(size) / side for side in size)
         return (1 - across) / 2, (1 - down) / 2, (1 + across) / 2, (1 + down) / 2
 
-    def normalise(self, pixels: Tensor, device: torch.device) -> Tensor:
-        mean, std = (torch.tensor(values, device=device).view(3, 1, 1) for values in (self.mean, self.std))
-        return (pixels.to(device).float() - mean) / std
+    def normalise(self, pixels: Tensor) -> Tensor:
+        mean, std = (torch.tensor(values, device=pixels.device).view(3, 1, 1) for values in (self.mean, self.std))
+        return (pixels.float() - mean) / std
 
 
 def _resize(image: Image.Image, size: int, resample: Image.Resampling, squash: bool) -> Tensor:

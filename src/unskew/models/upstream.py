@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from PIL.Image import Image
 from torch import Tensor, nn
 
-from unskew.models.base import TunablePrompts, context_span, too_long
+from unskew.models.base import Pixels, TunablePrompts, context_span, on_device, too_long
 from unskew.models.circuit import IMAGE, TEXT, Chain
 from unskew.models.hooks import HookedLayer, hooked_chain
 
@@ -31,8 +31,8 @@ class UpstreamEncoder:
     # Rust tokenizers change their own padding settings on each call, so threads must take turns.
     _tokenizing: threading.Lock = field(default_factory=threading.Lock)
 
-    def image_encoder(self, dtype: torch.dtype) -> Callable[[Sequence[Tensor]], Tensor]:
-        return lambda images: self._run(self.image_forward, dtype, torch.stack(list(images)))
+    def image_encoder(self, dtype: torch.dtype) -> Callable[[Pixels], Tensor]:
+        return lambda images: self._run(self.image_forward, dtype, on_device(images, self.device))
 
     def text_encoder(self, dtype: torch.dtype) -> Callable[[Sequence[str]], Tensor]:
         return lambda texts: self._encode_tokens(self._whole_tokens(texts), dtype)

@@ -21,7 +21,7 @@ def render(result: Result, folder: Path | None, *, embed_images: bool) -> str:
     def picture(image: ImageRef) -> str | None:
         if embed_images:
             return _embedded(image)
-        return _link(image.file, folder) if image.file and folder else None
+        return _link(Path(image.file), folder) if image.file and folder else None
 
     environment = Environment(
         loader=PackageLoader("unskew.report"),

@@ -5,8 +5,8 @@ from typing import Any
 
 from unskew.report import classify, detect, search, trace
 from unskew.report.common import provenance_section
-from unskew.report.parts import Section
-from unskew.results.base import Result
+from unskew.report.parts import Cell, Row, Section, Table
+from unskew.results.base import AuditResult, Result
 
 _BUILDERS: dict[tuple[str, str], Callable[[Any], list[Section]]] = {
     ("audit", "classify"): classify.audit_sections,
@@ -23,4 +23,7 @@ _BUILDERS: dict[tuple[str, str], Callable[[Any], list[Section]]] = {
 
 
 def sections(result: Result) -> list[Section]:
-    return [*_BUILDERS[result.verb, result.kind](result), provenance_section(result.provenance)]
+    checks = result.checks if isinstance(result, AuditResult) else []
+    rows = [Row([Cell(str(check))], strong=not check.passed) for check in checks]
+    bounds = [Section("Release checks", parts=[Table([""], rows, in_terminal=0)])] * bool(rows)
+    return [*bounds, *_BUILDERS[result.verb, result.kind](result), provenance_section(result.provenance)]

@@ -60,6 +60,20 @@ class FitReport(BaseModel):
     """Set where the scores come from cross-fitting."""
 
 
+class Check(BaseModel):
+    figure: str
+    fails: Literal["under", "over"]
+    bound: float
+    value: float | None
+    passed: bool
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return f"Failed: {self.figure} was not measured."
+        relation = f"not {self.fails}" if self.passed else self.fails
+        return f"{'Passed' if self.passed else 'Failed'}: {self.figure} is {self.value:.6g}, {relation} {self.bound:g}."
+
+
 @dataclass(frozen=True)
 class Example:
     image: ImageRef
@@ -112,6 +126,16 @@ class Result(BaseModel):
         # A frame keeps the report's styles away from the notebook's.
         page = html.escape(self.to_html())
         return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:760px;border:0"></iframe>'
+
+
+class AuditResult(Result):
+    verb: Literal["audit"] = "audit"
+    checks: list[Check] = []
+
+    @property
+    def passed(self) -> bool:
+        """Whether no figure is past a bound that `fail_under` or `fail_over` set."""
+        return all(check.passed for check in self.checks)
 
 
 class FixResult(Result):

@@ -8,12 +8,11 @@ from pydantic import BaseModel, Field, InstanceOf
 from unskew.measure.discovery import Proposal
 from unskew.measure.groups import Change, ClassifyChange, ClassifyScores
 from unskew.options import Level
-from unskew.results.base import Example, FixResult, Result
+from unskew.results.base import AuditResult, Example, FixResult, Result
 from unskew.results.wording import percent, percent_span, points, points_span, small_group_caution
 
 
-class ClassifyAudit(Result):
-    verb: Literal["audit"] = "audit"
+class ClassifyAudit(AuditResult):
     kind: Literal["classify"] = "classify"
     scores: ClassifyScores
     proposals: list[Proposal] = []

@@ -9,12 +9,11 @@ from unskew.measure.detection import DetectScores
 from unskew.measure.detection_change import DetectChange
 from unskew.measure.intervals import ALPHA
 from unskew.options import Level
-from unskew.results.base import FixResult, Result
+from unskew.results.base import AuditResult, FixResult, Result
 from unskew.results.wording import number, p_value, percent, percent_span, points, small_group_caution
 
 
-class DetectAudit(Result):
-    verb: Literal["audit"] = "audit"
+class DetectAudit(AuditResult):
     kind: Literal["detect"] = "detect"
     scores: DetectScores
     left_out: dict[str, int]

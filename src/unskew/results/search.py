@@ -3,12 +3,11 @@
 from typing import Literal
 
 from unskew.measure.retrieval import SearchChange, SearchScores
-from unskew.results.base import FixResult, Result
+from unskew.results.base import AuditResult, FixResult
 from unskew.results.wording import number, percent, percent_span, points, small_group_caution
 
 
-class SearchAudit(Result):
-    verb: Literal["audit"] = "audit"
+class SearchAudit(AuditResult):
     kind: Literal["search"] = "search"
     scores: SearchScores
 

@@ -5,13 +5,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from unskew.arrays import Floats, Ints
+from unskew.arrays import Ints
 from unskew.data.dataset import Dataset
 from unskew.data.predictions import read_predictions
-from unskew.engine.decisions import decide
+from unskew.engine.decisions import decide, is_exact
 from unskew.engine.embedding import Embedder
 from unskew.jobs.classify.model import Subject
 from unskew.jobs.classify.samples import Samples, score_columns
+from unskew.jobs.copies import copies_note
 from unskew.jobs.fixes import seen_by_fit
 from unskew.jobs.provenance import fix_provenance, provenance
 from unskew.jobs.run import Run
@@ -22,6 +23,8 @@ from unskew.tasks import concepts
 from unskew.tasks.classify import ClassifyTask
 from unskew.text import spoken
 
+_MOST_FOR_DISCOVERY = 50_000
+
 
 def audit(task: ClassifyTask, dataset: Dataset, run: Run) -> ClassifyAudit:
     samples = Samples.select(task, dataset, run)
@@ -29,9 +32,9 @@ def audit(task: ClassifyTask, dataset: Dataset, run: Run) -> ClassifyAudit:
     subject = Subject.open(run)
     with subject.embedder as embedder:
         decided = decide(embedder, images, [subject.classifier(task)])
-        (logits,) = decided.logits
-        predictions = logits.argmax(axis=1)
-        proposals = None if samples.labels.attributes else _discover(embedder, samples, decided.embeddings, predictions)
+        (answers,) = decided.answers
+        predictions = answers.classes
+        proposals = None if samples.labels.attributes else _discover(embedder, samples, predictions)
     scores = score(samples.labels, predictions, samples.train)
     fixed = subject.fixed
     return ClassifyAudit(
@@ -39,10 +42,10 @@ def audit(task: ClassifyTask, dataset: Dataset, run: Run) -> ClassifyAudit:
         + ("" if proposals is None else discovery_sentence(proposals))
         + seen_by_fit(fixed, images.digests),
         proposals=proposals or [],
-        notes=samples.notes(scores, images.digests),
+        notes=samples.notes(scores, images.digests) + copies_note(dataset, run.split, images),
         scores=scores,
-        samples=samples.table(predictions, **score_columns(task.classes, logits)),
-        examples={scores.worst.name: samples.errors(scores.worst, predictions, logits)},
+        samples=samples.table(predictions, **score_columns(task.classes, answers)),
+        examples={scores.worst.name: samples.errors(scores.worst, predictions, answers.confidence)},
         provenance=provenance(
             task,
             run,
@@ -55,8 +58,13 @@ def audit(task: ClassifyTask, dataset: Dataset, run: Run) -> ClassifyAudit:
     )
 
 
-def _discover(embedder: Embedder, samples: Samples, embeddings: Floats, predictions: Ints) -> list[Proposal]:
-    task, classes = samples.task, samples.labels.classes
+def _discover(embedder: Embedder, samples: Samples, predictions: Ints) -> list[Proposal]:
+    task, images = samples.task, samples.images
+    rows = images.sample(_MOST_FOR_DISCOVERY)
+    embeddings, classes = (
+        embedder.images(images.take(rows), exact=is_exact(embedder, images)),
+        samples.labels.classes[rows],
+    )
     values = concepts()
     # What the task itself suspects is looked for too, under its own names.
     values |= {
@@ -64,13 +72,13 @@ def _discover(embedder: Embedder, samples: Samples, embeddings: Floats, predicti
     }
     texts = embedder.texts([f"a photo of {value}." for some in values.values() for value in some])
     cosines = np.split(embeddings @ texts.T, np.cumsum([len(some) for some in values.values()])[:-1], axis=1)
-    return propose(dict(zip(values, cosines, strict=True)), values, classes, task.classes, predictions == classes)
+    return propose(dict(zip(values, cosines, strict=True)), values, classes, task.classes, predictions[rows] == classes)
 
 
 def audit_predictions(task: ClassifyTask, dataset: Dataset, source: pd.DataFrame | Path, run: Run) -> ClassifyAudit:
     """Needs no model and reads no image, so the fingerprint is of names and labels."""
     samples = Samples.select(task, dataset, run)
-    predictions = read_predictions(source, samples.refs, dataset.images(), task)
+    predictions = read_predictions(source, samples.refs, dataset, task)
     scores = score(samples.labels, predictions, samples.train)
     names = [ref.name.encode(errors="surrogateescape") for ref in samples.refs]
     origin = "a DataFrame" if isinstance(source, pd.DataFrame) else source

@@ -35,7 +35,7 @@ def compare(
     with trial.embedder as embedder:
         baseline = trial.subject.classifier(task)
         first = "zero-shot" if trial.subject.fixed is None and against is None else str(trial.subject.name)
-        found.append((first, None, decide(embedder, samples.images, [baseline]).logits[0].argmax(axis=1)))
+        found.append((first, None, decide(embedder, samples.images, [baseline]).answers[0].classes))
         subjects = [trial.subject]
         if against is not None:
             subjects.append(other := Subject.open(replace(run, model=against)))
@@ -44,7 +44,7 @@ def compare(
                     (
                         other.name,
                         None,
-                        decide(other.embedder, samples.images, [other.classifier(task)]).logits[0].argmax(axis=1),
+                        decide(other.embedder, samples.images, [other.classifier(task)]).answers[0].classes,
                     )
                 )
         for name in (names or CLASSIFY_METHODS) if against is None else ():
@@ -54,8 +54,8 @@ def compare(
                 notes.append(f"{name} was not run: it needs --uses {kind.needs}.")
             method = kind(task, embedder, run.seed)
             for uses in (each for each in allowed if each in (kind.needs, *kind.also_uses)):
-                after = trial.logits(method, method.fit(trial.evidence(uses)), uses, baseline)[1]
-                found.append((name, uses, after.argmax(axis=1)))
+                after = trial.answers(method, method.fit(trial.evidence(uses)), uses, baseline)[1]
+                found.append((name, uses, after.classes))
 
     tod = {level: predictions for name, level, predictions in found if name == "tod"}
     entries: list[ClassifyEntry] = []

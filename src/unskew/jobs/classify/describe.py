@@ -12,7 +12,7 @@ from unskew.engine.runtime import Runtime
 from unskew.errors import UnskewError
 from unskew.llm.chat import Chat, endpoint_chat, local_chat
 from unskew.llm.recipes import Writer
-from unskew.options import Recipe
+from unskew.options import Hardware, Recipe
 from unskew.results.output import check_file, write_file
 from unskew.tasks import load_task
 from unskew.tasks.classify import ClassifyTask
@@ -31,7 +31,7 @@ def describe(
         task = earlier  # with the user's edits, and whatever is still missing asked for
 
     chat: Callable[[], Chat] = cache(
-        lambda: endpoint_chat(llm, endpoint) if endpoint else local_chat(llm, Runtime.choose(device, "auto").device)
+        lambda: endpoint_chat(llm, endpoint) if endpoint else local_chat(llm, Runtime.choose(Hardware(device)).device)
     )
     writer = Writer(task, chat, seed)
     for _ in chain(writer.descriptions(count), writer.details() if recipe == "attributes" else ()):

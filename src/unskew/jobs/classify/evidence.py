@@ -6,9 +6,9 @@ import numpy as np
 
 from unskew.arrays import UNKNOWN, Floats, Ints
 from unskew.data.dataset import Dataset
-from unskew.data.images import ImageSet
 from unskew.data.sampling import balanced_sample
 from unskew.engine.embedding import Embedder
+from unskew.engine.reading import read_images
 from unskew.errors import UnskewError
 from unskew.jobs.classify.samples import read_labels
 from unskew.jobs.run import Run, require_level
@@ -67,7 +67,7 @@ class FitImages:
         return self._look(split, balanced_sample(one_group, self.run.limit, self.run.seed))[0]
 
     def _look(self, split: str, positions: Ints) -> tuple[Floats, Ints]:
-        images = ImageSet.read(self.splits[split].take(positions).images())
+        images = read_images(self.splits[split].take(positions).images())
         fresh = np.flatnonzero([digest not in self.held_out for digest in images.digests])
         if not len(fresh):
             raise UnskewError(

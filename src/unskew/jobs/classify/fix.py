@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from unskew.arrays import Floats
 from unskew.data.dataset import Dataset
 from unskew.data.sampling import assign_folds
-from unskew.engine.decisions import decide
+from unskew.engine.decisions import Answers, decide
 from unskew.errors import UnskewError
 from unskew.jobs.classify.attention import attention_maps
 from unskew.jobs.classify.evidence import FitImages, choose_level
@@ -50,13 +49,13 @@ class Trial:
             splits = {name: self.dataset.split(name) for name in ("train", "validation")}
         return FitImages(self.task, self.embedder, self.run, level, splits, held_out)
 
-    def logits(self, method: Method, fit: Fit, level: Level, baseline: Classifier) -> tuple[Floats, Floats, int]:
+    def answers(self, method: Method, fit: Fit, level: Level, baseline: Classifier) -> tuple[Answers, Answers, int]:
         """Before and after for each scored image, and how many were decided in float32."""
         assert self.samples is not None
         images = self.samples.images
         if not self.cross_fits(level):
             decided = decide(self.embedder, images, [baseline, fit.classifier])
-            return decided.logits[0], decided.logits[1], decided.in_float32
+            return decided.answers[0], decided.answers[1], decided.in_float32
         folds = assign_folds(self.samples.labels.matrix, self.digests, FOLDS, self.run.seed)
         if not folds.any():
             raise UnskewError("One image cannot be both fitted on and scored. Add images, or pass --uses text.")
@@ -66,11 +65,10 @@ class Trial:
             evidence = FitImages(self.task, self.embedder, self.run, level, others, frozenset())
             classifiers.append(method.fit(evidence).classifier)
         decided = decide(self.embedder, images, [baseline, *classifiers])
-        return (
-            decided.logits[0],
-            np.stack(decided.logits[1:])[folds, np.arange(len(folds))],
-            decided.in_float32,
-        )
+        before, after, *rest = decided.answers
+        for fold, answers in enumerate(rest, start=1):
+            after.adopt(answers, folds == fold)
+        return before, after, decided.in_float32
 
 
 def fix(task: ClassifyTask, dataset: Dataset | None, run: Run, options: FixOptions) -> ClassifyFix:
@@ -116,8 +114,8 @@ def _outcome(
     if samples is None:
         advice = "To test it, run `unskew audit` with this folder as --model and labelled test images as --data."
         return {"verdict": UNTESTED, "notes": [advice], "samples": Samples.no_table()}, {}
-    before, after, in_float32 = trial.logits(method, fit, level, baseline)
-    old, new = before.argmax(axis=1), after.argmax(axis=1)
+    before, after, in_float32 = trial.answers(method, fit, level, baseline)
+    old, new = before.classes, after.classes
     was, now = score(samples.labels, old, samples.train), score(samples.labels, new, samples.train)
     change = compare(samples.labels, old, new, samples.train)
     notes = samples.notes(now, trial.digests)
@@ -135,7 +133,7 @@ def _outcome(
         "change": change,
         "samples": samples.table(new, **score_columns(trial.task.classes, after), baseline_prediction=classes[old]),
         "examples": {
-            f"{was.worst.name}, before the fix": samples.errors(was.worst, old, before),
-            f"{now.worst.name}, after the fix": samples.errors(now.worst, new, after),
+            f"{was.worst.name}, before the fix": samples.errors(was.worst, old, before.confidence),
+            f"{now.worst.name}, after the fix": samples.errors(now.worst, new, after.confidence),
         },
     }, {"images_in_float32": in_float32, **samples.provenance(trial.digests)}

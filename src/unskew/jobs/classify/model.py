@@ -31,7 +31,7 @@ class Subject:
     @classmethod
     def open(cls, run: Run, base: Any = None, kind: str = "classify") -> "Subject":
         fixed, base = fix_and_base(run.model, kind, DEFAULT_ENCODER, base)
-        embedder = Embedder(find_encoder(base), run.device, run.precision)
+        embedder = Embedder(find_encoder(base), run.hardware)
         if fixed is not None:
             require_same_base(fixed, embedder.source, lambda: signature(embedder))
         return cls(embedder, fixed, base if embedder.source.in_memory else None)

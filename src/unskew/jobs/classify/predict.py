@@ -24,10 +24,10 @@ class Predict:
     def __call__(self, images: ImageSet, ask: Ask) -> pd.DataFrame:
         if ask != Ask():
             raise UnskewError("A classifier takes no --query or --threshold.")
-        (logits,) = decide(self.session, images, [self._classifier]).logits
-        labels = np.array(self._classes, dtype=object)[logits.argmax(axis=1)]
+        (answers,) = decide(self.session, images, [self._classifier]).answers
+        labels = np.array(self._classes, dtype=object)[answers.classes]
         paths = [ref.name for ref in images.refs]
-        return pd.DataFrame({"path": paths, "label": labels} | score_columns(self._classes, logits))
+        return pd.DataFrame({"path": paths, "label": labels} | score_columns(self._classes, answers))
 
     @staticmethod
     def to_bytes(predictions: pd.DataFrame) -> bytes:

@@ -1,6 +1,5 @@
 """The labelled images that a classifier is scored on, and what is written down about each."""
 
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,16 +11,16 @@ from unskew.arrays import UNKNOWN, Floats, Ints
 from unskew.data.dataset import Dataset
 from unskew.data.images import ImageRef, ImageSet
 from unskew.data.sampling import balanced_sample
+from unskew.engine.decisions import Answers
+from unskew.engine.reading import read_images
 from unskew.errors import UnskewError, listing
 from unskew.jobs.provenance import data_fingerprint
 from unskew.jobs.run import Run, require_rows
 from unskew.measure.groups import SMALL_GROUP, ClassifyScores, GroupScore, Labels
-from unskew.measure.scores import softmax
 from unskew.results.base import Example
 from unskew.tasks.classify import ClassifyTask
 from unskew.text import counted
 
-_MOST_SCORE_COLUMNS = 100
 _EXAMPLES = 12
 
 
@@ -39,10 +38,9 @@ def read_labels(task: ClassifyTask, rows: Dataset) -> Labels:
     )
 
 
-def score_columns(classes: list[str], logits: Floats) -> dict[str, Floats]:
-    shares = softmax(logits)
-    each = {f"score_{name}": shares[:, i] for i, name in enumerate(classes) if len(classes) <= _MOST_SCORE_COLUMNS}
-    return {"confidence": shares.max(axis=1)} | each
+def score_columns(classes: list[str], answers: Answers) -> dict[str, Floats]:
+    each = {f"score_{name}": column for name, column in zip(classes, answers.scores.T, strict=False)}
+    return {"confidence": answers.confidence} | each
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ class Samples:
 
     @cached_property
     def images(self) -> ImageSet:
-        return ImageSet.read(self.refs)
+        return read_images(self.refs)
 
     def provenance(self, digests: list[bytes]) -> dict[str, Any]:
         return {
@@ -105,11 +103,11 @@ class Samples:
         }
         return pd.DataFrame({"path": [ref.name for ref in self.refs]} | groups | outcome)
 
-    def errors(self, group: GroupScore, predictions: Ints, logits: Floats | None) -> list[Example]:
+    def errors(self, group: GroupScore, predictions: Ints, confidence: Floats | None) -> list[Example]:
         """The group's mistakes, the most confident first."""
         wrong = np.flatnonzero(self.labels.members(group) & (predictions != self.labels.classes))
-        if logits is not None:
-            wrong = wrong[np.argsort(-softmax(logits[wrong]).max(axis=1), kind="stable")]
+        if confidence is not None:
+            wrong = wrong[np.argsort(-confidence[wrong], kind="stable")]
         return [Example(self.refs[i], f"called {self.task.classes[predictions[i]]}") for i in wrong[:_EXAMPLES]]
 
     def notes(self, scores: ClassifyScores, digests: list[bytes]) -> list[str]:
@@ -130,6 +128,6 @@ class Samples:
             notes.append(f"Fewer than {SMALL_GROUP} images belong to {listing(small, most=4)}: too few to rely on.")
         if self.train is not None and scores.weighted_average is None:
             notes.append("There is no train-weighted average: the training and scored images differ in their groups.")
-        if copies := sum(count - 1 for count in Counter(digests).values()):
+        if copies := len(digests) - len(set(digests)):
             notes.append(f"Copies of other scored images: {copies:,}. Each counts again, which narrows the intervals.")
         return notes

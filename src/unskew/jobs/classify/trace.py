@@ -11,6 +11,7 @@ from unskew.arrays import UNKNOWN
 from unskew.data.captions import replace_words
 from unskew.data.dataset import Dataset
 from unskew.data.images import ImageSet
+from unskew.engine.reading import read_images
 from unskew.errors import UnskewError
 from unskew.jobs.classify.model import Subject
 from unskew.jobs.classify.samples import Samples, read_labels
@@ -116,7 +117,7 @@ def _stand_ins(task: ClassifyTask, attribute: str, samples: Samples, pool: Datas
         for turn, member in enumerate(members[np.argsort(samples.labels.columns[attribute][members], kind="stable")]):
             queue = queues[turn % len(queues)]
             chosen[member] = queue[turn // len(queues) % len(queue)]
-    return ImageSet.read(pool.take(chosen).images())
+    return read_images(pool.take(chosen).images())
 
 
 def _circuit(stored: Classifier | None, model: DualEncoder, dtype: torch.dtype) -> Circuit:

@@ -10,6 +10,7 @@ import pandas as pd
 from unskew.data.dataset import Dataset
 from unskew.data.detections import read_detections
 from unskew.errors import UnskewError
+from unskew.jobs.copies import copies_note
 from unskew.jobs.detect.model import Subject
 from unskew.jobs.detect.samples import Scenes, read_groups
 from unskew.jobs.detect.scoring import Scored, with_peaks
@@ -41,6 +42,7 @@ def audit(task: DetectTask, dataset: Dataset, run: Run) -> DetectAudit:
         task, run, finder, prompts=prompts, **fix_provenance(subject.fixed), **scenes.provenance(scenes.images.digests)
     )
     fields = _fields(scored, [] if subject.fixed else prompt_notes(task, subject))
+    fields["notes"] += copies_note(dataset, run.split, scenes.images)
     fields["verdict"] += seen_by_fit(subject.fixed, scenes.images.digests)
     return DetectAudit(provenance=source, **fields)
 

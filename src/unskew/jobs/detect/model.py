@@ -60,7 +60,7 @@ class Subject:
     @classmethod
     def open(cls, run: Run, base: Any = None) -> "Subject":
         fixed, base = fix_and_base(run.model, "detect", DEFAULT_DETECTOR, base)
-        finder = Finder(find_detector(base), run.device, run.precision)
+        finder = Finder(find_detector(base), run.hardware)
         if fixed is not None:
             require_same_base(fixed, finder.source, lambda: signature(finder))
         return cls(finder, fixed, base if finder.source.in_memory else None)

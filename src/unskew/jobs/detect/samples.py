@@ -13,6 +13,7 @@ from unskew.data.dataset import Dataset
 from unskew.data.images import ImageSet
 from unskew.data.sampling import balanced_sample
 from unskew.data.scenes import Category, Scene, category_key
+from unskew.engine.reading import read_images
 from unskew.errors import UnskewError, did_you_mean, listing
 from unskew.jobs.provenance import data_fingerprint
 from unskew.jobs.run import Run, require_rows
@@ -143,7 +144,7 @@ class Scenes:
 
     @cached_property
     def images(self) -> ImageSet:
-        return ImageSet.read(self.rows.images())
+        return read_images(self.rows.images())
 
     @cached_property
     def upright(self) -> list[Scene]:

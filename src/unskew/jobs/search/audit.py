@@ -7,6 +7,7 @@ import numpy as np
 from unskew.arrays import Floats
 from unskew.data.dataset import Dataset
 from unskew.jobs.classify.model import Subject
+from unskew.jobs.copies import copies_note
 from unskew.jobs.fixes import seen_by_fit
 from unskew.jobs.provenance import fix_provenance, provenance
 from unskew.jobs.run import Run
@@ -49,7 +50,7 @@ def audit(task: SearchTask, dataset: Dataset, run: Run) -> SearchAudit:
     fields: dict[str, Any] = searched.provenance() | fix_provenance(subject.fixed)
     return SearchAudit(
         verdict=audit_verdict(scores) + seen_by_fit(subject.fixed, images.digests),
-        notes=searched.notes(scores),
+        notes=searched.notes(scores) + copies_note(dataset, run.split, images),
         scores=scores,
         samples=searched.table(ranked),
         examples=searched.examples(scores, {"": ranked}),

@@ -10,6 +10,7 @@ from unskew.data.dataset import Dataset
 from unskew.data.images import ImageSet
 from unskew.data.sampling import assign_folds, balanced_sample
 from unskew.engine.embedding import Embedder
+from unskew.engine.reading import read_images
 from unskew.errors import UnskewError
 from unskew.jobs.classify.model import Subject, signature
 from unskew.jobs.fixes import describe_base
@@ -80,7 +81,7 @@ def _fit_images(
 ) -> tuple[ImageSet, dict[str, Ints]]:
     rows = dataset.for_fitting() if level == "labels" else dataset.split("validation") or dataset.for_fitting()
     rows = rows.take(balanced_sample(np.zeros(len(rows), dtype=np.int64), run.limit, run.seed))
-    images = ImageSet.read(rows.images())
+    images = read_images(rows.images())
     if not len(fresh := np.flatnonzero([digest not in held_out for digest in images.digests])):
         raise UnskewError("Every image to fit on is also a test image. Split the data again, or pass --uses text.")
     labels = {column: rows.labels(task, column)[fresh] for column in task.columns if level == "labels"}

@@ -14,6 +14,7 @@ from unskew.data.dataset import Dataset
 from unskew.data.images import ImageSet
 from unskew.data.sampling import balanced_sample
 from unskew.engine.embedding import Embedder
+from unskew.engine.reading import read_images
 from unskew.errors import UnskewError
 from unskew.jobs.provenance import data_fingerprint
 from unskew.jobs.run import Run, require_rows
@@ -62,7 +63,7 @@ class Searched:
 
     @cached_property
     def images(self) -> ImageSet:
-        return ImageSet.read(self.rows.images())
+        return read_images(self.rows.images())
 
     @property
     def matrix(self) -> Ints:
@@ -128,7 +129,7 @@ class Captioned:
         index = {str(name): position for position, name in enumerate(names)}
         pairs = [(ref, caption) for ref, caption in pairs if caption and ref.name in index]
         return cls(
-            ImageSet.read([refs[name] for name in index]),
+            read_images([refs[name] for name in index]),
             [text for _, text in pairs],
             np.array([index[ref.name] for ref, _ in pairs]),
         )

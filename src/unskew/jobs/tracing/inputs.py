@@ -8,6 +8,7 @@ from PIL import Image
 
 from unskew.data.dataset import Dataset
 from unskew.data.images import ImageRef, ImageSet
+from unskew.engine.reading import read_images
 from unskew.jobs.tracing.analysis import Analysis
 from unskew.jobs.tracing.choices import CONTROL, ORIGINAL, SAME
 from unskew.mediation import masks
@@ -30,9 +31,9 @@ class ImageVersions:
         self.descriptions: dict[str, str] = {}
         self._same_size = same_size
         if column := rows.table.find("counterfactual"):
-            self.pair("counterfactual", "using the counterfactual images", ImageSet.read(rows.images(column)))
+            self.pair("counterfactual", "using the counterfactual images", read_images(rows.images(column)))
         if column := rows.table.find("mask"):
-            files = ImageSet.read(rows.images(column))
+            files = read_images(rows.images(column))
 
             def read(position: int, size: tuple[int, int]) -> Image.Image:
                 pixels = np.asarray(files.refs[position].open().convert("L").resize(size, Image.Resampling.NEAREST))

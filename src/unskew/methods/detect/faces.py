@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import importlib.util
 from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-from unskew.errors import UnskewError
+from unskew.errors import require_extra
 
 if TYPE_CHECKING:
     from unskew.arrays import Floats
@@ -23,8 +22,7 @@ _MARGIN = 0.125
 
 
 def require_mtcnn() -> None:
-    if importlib.util.find_spec("facenet_pytorch") is None:
-        raise UnskewError("ImageFair needs a face detector. From unskew's folder, run `pip install '.[faces]'`.")
+    require_extra("facenet_pytorch", "faces", "ImageFair")
 
 
 class FaceFinder:

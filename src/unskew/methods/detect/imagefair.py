@@ -13,7 +13,8 @@ from unskew.data import load_data
 from unskew.data.images import ImageRef, ImageSet
 from unskew.data.sampling import assign_folds, balanced_sample
 from unskew.engine.cache import make_key
-from unskew.engine.session import ImageWork
+from unskew.engine.reading import read_images
+from unskew.engine.worker import ImageWork
 from unskew.errors import UnskewError, listing
 from unskew.measure.intervals import proportion
 from unskew.methods.detect import faces
@@ -129,8 +130,8 @@ def _crops(setup: Setup, images: ImageSet) -> Any:
 
         return ImageWork(prepare, lambda batch: batch, 8)
 
-    found = dict(setup.finder.map_images(images, "face crop", plan, exact=True, label="Finding faces"))
-    return np.stack([found[position]["crop"] for position in range(len(images))])
+    found = setup.finder.map_images(images, "face crop", plan, exact=True, label="Finding faces")
+    return np.stack([arrays["crop"] for arrays in found])
 
 
 def _labelled_faces(setup: Setup) -> tuple[Any, Ints, list[bytes]]:
@@ -146,7 +147,7 @@ def _labelled_faces(setup: Setup) -> tuple[Any, Ints, list[bytes]]:
     chosen = known[balanced_sample(labels[known], _MOST_FACES, setup.seed)]
     if few := [group for index, group in enumerate(task.groups) if (labels[chosen] == index).sum() < 2]:
         raise UnskewError(f"{rows.table.origin} has fewer than two faces for {listing(few)}. Add some.")
-    images = ImageSet.read(rows.take(chosen).images())
+    images = read_images(rows.take(chosen).images())
     return _crops(setup, images), labels[chosen], images.digests
 
 
@@ -162,4 +163,4 @@ def _given_references(setup: Setup) -> Any:
         raise UnskewError(
             f"Give one reference face for each of {listing(setup.task.groups)}, as --reference GROUP=FILE."
         )
-    return _crops(setup, ImageSet.read([ImageRef(str(paths[group]), paths[group]) for group in sorted(paths)]))
+    return _crops(setup, read_images([ImageRef(str(paths[group]), paths[group]) for group in sorted(paths)]))

@@ -1,0 +1,74 @@
+"""What every kind of shard offers, and the file that it lies in."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Protocol
+
+import pandas as pd
+
+from unskew.data.images import Container
+from unskew.errors import UnskewError, first_line
+
+
+class ShardFile(Protocol):
+    @property
+    def name(self) -> str:
+        """Its path within the data set."""
+
+    @property
+    def root(self) -> Path:
+        """Where any relative paths in it start from."""
+
+    @property
+    def path(self) -> Path:
+        """The whole file on this machine."""
+
+    def peek(self) -> IO[bytes]:
+        """For reading small parts of it."""
+
+
+@dataclass(frozen=True)
+class LocalFile:
+    root: Path
+    name: str
+
+    @property
+    def path(self) -> Path:
+        return self.root / self.name
+
+    def peek(self) -> IO[bytes]:
+        return self.path.open("rb")
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+class Shard(Container, Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def has_images(self) -> bool: ...
+
+    @property
+    def image_columns(self) -> Sequence[str]:
+        """Known once `rows` has been called."""
+
+    @property
+    def code_names(self) -> Mapping[str, Sequence[str]]: ...
+
+    def rows(self) -> pd.DataFrame:
+        """The labels, with a `Packed` for each image."""
+
+
+@contextmanager
+def reading(file: ShardFile, *errors: type[Exception]) -> Iterator[None]:
+    damaged: tuple[type[Exception], ...] = OSError, ValueError, EOFError, *errors
+    try:
+        yield
+    except damaged as error:
+        raise UnskewError(
+            f"{file} is damaged or not what its name says ({first_line(error)}). Get it again."
+        ) from error

@@ -1,0 +1,129 @@
+"""A model loaded in this process, and the only loop over images in the package."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+from safetensors.numpy import save
+
+from unskew.arrays import Arrays
+from unskew.data.images import ImageRef
+from unskew.engine.progress import progress
+from unskew.engine.runtime import MAX_THREADS, Runtime
+from unskew.errors import UnskewError, first_line
+from unskew.models.base import ModelSource
+
+if TYPE_CHECKING:
+    import torch
+    from PIL.Image import Image
+
+Model = TypeVar("Model")
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class ImageWork:
+    prepare: Callable[[Image, int], Any]
+    """From an image and its position in the list to the model's input."""
+    compute: Callable[[Any], list[Arrays]]
+    batch_size: int
+    most_threads: int = MAX_THREADS
+    collate: Callable[[list[Any]], Any] = list
+    """Joins a batch's inputs into anything that can be sliced, while the device is busy with another batch."""
+    fixed_size: bool = False
+    """Fill up the last batch, because an accelerator picks its kernels, and so its rounding, by size."""
+    enough_pixels: int | None = None
+    """A photo may be decoded at a lower resolution, as long as its short side keeps this many."""
+
+
+Plan = Callable[[Model, "torch.dtype"], ImageWork]
+
+
+class Job(NamedTuple):
+    position: int
+    image: ImageRef
+    digest: bytes
+
+
+Finished = list[tuple[int, bytes]]
+"""Some jobs' positions, each with its saved arrays."""
+
+
+def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    remaining = iter(items)
+    return iter(lambda: list(itertools.islice(remaining, size)), [])
+
+
+class Worker(Generic[Model]):
+    def __init__(self, source: ModelSource[Model], runtime: Runtime) -> None:
+        self.source, self.runtime = source, runtime
+
+    @cached_property
+    def model(self) -> Model:
+        import torch
+
+        try:
+            return self.source.load(torch.device(self.runtime.device))
+        except UnskewError:
+            raise
+        except Exception as error:  # each loading library has its own exceptions for a damaged file
+            raise UnskewError(
+                f"The model {self.source.name} cannot be loaded ({first_line(error)}). Check that its files "
+                "are whole and belong together."
+            ) from error
+
+    def call(self, compute: Callable[[Model, torch.dtype], Item], *, exact: bool) -> Item:
+        return compute(self.model, self.runtime.dtype(exact=exact))
+
+    def map(self, plan: Plan[Model], jobs: Sequence[Job], *, exact: bool, label: str) -> Generator[Finished]:
+        loop = Loop(self.call(plan, exact=exact), self.runtime)
+        together = loop.round_size if self.runtime.on_cpu else 1
+        with progress(label, len(jobs), together) as advance, closing(loop(jobs)) as batches:
+            for finished in batches:
+                yield finished
+                advance(len(finished))
+
+    def close(self) -> None:
+        """It holds nothing that outlives it."""
+
+
+class Loop:
+    def __init__(self, work: ImageWork, runtime: Runtime) -> None:
+        self._work, self._runtime = work, runtime
+        self._fits = work.batch_size
+        self.round_size = work.batch_size * runtime.threads(work.most_threads)
+        """The images that give every thread one batch."""
+
+    def __call__(self, jobs: Iterable[Job]) -> Generator[Finished]:
+        # A shard is read here, in order. Only the decoding is spread over the threads.
+        unpacked = (job._replace(image=job.image.unpacked()) for job in jobs)
+        batches = in_batches(unpacked, self._work.batch_size)
+        return self._runtime.run(batches, self._prepare, self._compute, self._work.most_threads)
+
+    def _prepare(self, jobs: list[Job]) -> tuple[list[Job], Any]:
+        work = self._work
+        inputs = [work.prepare(job.image.open(job.digest, work.enough_pixels), job.position) for job in jobs]
+        return jobs, work.collate(inputs + inputs[-1:] * (work.batch_size - len(jobs)) * work.fixed_size)
+
+    def _compute(self, batch: tuple[list[Job], Any]) -> Finished:
+        import torch
+
+        jobs, inputs = batch
+        outputs: list[Arrays] = []
+        while len(outputs) < len(jobs):
+            part = inputs[len(outputs) : len(outputs) + self._fits]
+            try:
+                outputs += self._work.compute(part)
+            except torch.OutOfMemoryError as error:
+                if len(part) == 1:
+                    raise jobs[len(outputs)].image.error(
+                        f"does not fit in the memory of {self._runtime.device}, even alone. Free some, or use a "
+                        "smaller model or --device cpu"
+                    ) from error
+                self._fits = len(part) // 2
+        return [(job.position, save(arrays)) for job, arrays in zip(jobs, outputs, strict=False)]

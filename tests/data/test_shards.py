@@ -1,0 +1,197 @@
+"""Shards are written by their own libraries, and must give what the plain table of the same images gives."""
+
+import hashlib
+import json
+import subprocess
+import sys
+import tarfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+import datasets
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import webdataset
+
+import unskew
+from unskew import UnskewError
+from unskew.data import load_data
+from unskew.engine.reading import read_images
+
+# Not in the task's order, so that taking numbers for positions would show.
+FEATURES = datasets.Features(
+    image=datasets.Image(), shape=datasets.ClassLabel(names=["square", "circle"]), colour=datasets.Value("string")
+)
+
+
+def as_datasets(table):
+    frame = pd.read_csv(table)
+    frame["image"] = [{"bytes": (table.parent / path).read_bytes(), "path": path} for path in frame.path]
+    parts = {split: rows[list(FEATURES)].to_dict("records") for split, rows in frame.groupby("split")}
+    return datasets.DatasetDict({split: datasets.Dataset.from_list(rows, FEATURES) for split, rows in parts.items()})
+
+
+def save_parquet(table, folder):
+    (folder / "data").mkdir(parents=True)
+    for split, rows in as_datasets(table).items():
+        for index in range(2):
+            rows.shard(2, index).to_parquet(folder / "data" / f"{split}-{index:05}-of-00002.parquet", batch_size=5)
+    return folder
+
+
+def save_tars(table, folder, ending="tar"):
+    folder.mkdir()
+    for split, rows in pd.read_csv(table).groupby("split"):
+        with webdataset.ShardWriter(str(folder / f"{split}-%03d.{ending}"), maxcount=10, verbose=0) as writer:
+            for index, row in rows.iterrows():
+                image, labels = (table.parent / row["path"]).read_bytes(), {"shape": row["shape"], "boxes": [1]}
+                writer.write({"__key__": f"a/{index}", "png": image, "json": labels, "colour.txt": row["colour"]})
+    return folder
+
+
+FORMS = {
+    "parquet": save_parquet,
+    "parquet pattern": lambda table, folder: f"{save_parquet(table, folder)}/*/*.parquet",
+    "loaded": lambda table, _: as_datasets(table),
+    "tar": save_tars,
+    "compressed tar": lambda table, folder: save_tars(table, folder, "tar.gz"),
+    "tar braces": lambda table, folder: f"{save_tars(table, folder)}/{{train-000,test-{{000..002}}}}.tar",
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_shards_give_the_tables_result(form, table, task, model, tmp_path, monkeypatch):
+    expected = unskew.audit(task, table, model=model)
+    monkeypatch.setenv("UNSKEW_CACHE", str(tmp_path / "empty"))
+    result = unskew.audit(task, FORMS[form](table, tmp_path / "shards"), model=model, output=tmp_path / "out")
+    assert result.scores == expected.scores
+    assert result.provenance.data_fingerprint == expected.provenance.data_fingerprint
+    np.testing.assert_allclose(result.samples.confidence, expected.samples.confidence, atol=1e-5)
+    assert result.samples.path.is_unique
+
+
+def test_a_task_is_drafted_from_class_names_and_may_use_the_numbers_instead(table, model, tmp_path):
+    folder = save_parquet(table, tmp_path / "shards")
+    assert "square = []" in unskew.init(folder) and "image" not in unskew.init(folder)
+    codes = {"shape": {"codes": {"0": "box", "1": "ring"}}}
+    task = {"target": "shape", "columns": {"shape": {"ring": [], "box": []}}, "data": codes}
+    assert unskew.audit(task, folder, model=model).samples.label.tolist() == ["ring"] * 12 + ["box"] * 12
+
+
+def test_rows_are_read_in_any_order_and_may_point_at_files(tmp_path):
+    contents = [f"image {row}".encode() for row in range(100)]
+    cells = [{"bytes": content, "path": "same.png"} for content in contents]
+    (tmp_path / "outside.png").write_bytes(contents[41])
+    cells[41] = {"bytes": None, "path": "outside.png"}
+    pq.write_table(pa.table({"image": cells, "label": range(100)}), tmp_path / "a.parquet", row_group_size=37)
+    refs, order = load_data(tmp_path / "a.parquet").images(), np.random.default_rng(0).integers(0, 100, 300)
+    assert [refs[row].digest() for row in order] == [hashlib.sha256(contents[row]).digest() for row in order]
+    assert read_images([refs[row] for row in order]).digests == [refs[row].digest() for row in order]
+    assert len({ref.name for ref in refs}) == 100
+
+
+def test_a_shard_is_never_held_in_memory(tmp_path):
+    rng = np.random.default_rng(0)
+    cells = [{"bytes": rng.bytes(100_000), "path": f"{row}.jpg"} for row in range(1000)]
+    pq.write_table(pa.table({"image": cells}), tmp_path / "a.parquet", write_batch_size=10, use_dictionary=False)
+    program = (
+        "import sys, pyarrow; from unskew.data import load_data; from unskew.engine.reading import read_images; "
+        "read_images(load_data(sys.argv[1]).images()); print(pyarrow.default_memory_pool().max_memory())"
+    )
+    peak = subprocess.run([sys.executable, "-c", program, tmp_path], capture_output=True, text=True, check=True).stdout
+    assert 0 < int(peak) < 25_000_000
+
+
+@pytest.mark.parametrize("fault", ["cut at a header", "cut in a file", "a damaged header", "an error page"])
+def test_a_damaged_archive_never_passes_for_a_shorter_one(fault, table, tmp_path):
+    shard = save_tars(table, tmp_path / "shards") / "test-001.tar"
+    with tarfile.open(shard) as archive:
+        start, content = archive.getmembers()[6].offset, shard.read_bytes()
+    shard.write_bytes(
+        {
+            "cut at a header": content[:start],
+            "cut in a file": content[: start - 600],
+            "a damaged header": content[:start] + b"?" * 512 + content[start + 512 :],
+            "an error page": b"<html>403 Forbidden</html>",
+        }[fault]
+    )
+    with pytest.raises(UnskewError, match=r"test-001\.tar is damaged"):
+        load_data(shard.parent)
+
+
+def test_what_could_be_read_two_ways_is_refused(table, tmp_path):
+    folder = save_parquet(table, tmp_path / "set" / "small")
+    save_parquet(table, tmp_path / "set" / "large")
+    with pytest.raises(UnskewError, match="several folders: 'large/data', 'small/data'"):
+        load_data(tmp_path / "set")
+    next(folder.rglob("test-*")).rename(folder / "data" / "extra.parquet")
+    with pytest.raises(UnskewError, match=r"extra\.parquet has no split"):
+        load_data(folder)
+    (folder / "data" / "extra.parquet").write_text("<html>")
+    with pytest.raises(UnskewError, match=r"extra\.parquet is damaged"):
+        load_data(folder)
+    with pytest.raises(UnskewError, match=r"no file at .*003\.tar"):
+        load_data(f"{save_tars(table, tmp_path / 'tars')}/test-{{000..003}}.tar")
+
+
+@pytest.fixture
+def hub(table, tmp_path, monkeypatch):
+    """A stand-in for the hub on loopback, with one data set. Gives the list of files that were fetched whole."""
+    folder, commit, fetched = save_parquet(table, tmp_path / "repository"), "c" * 40, []
+    files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.parquet")}
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            path, status, headers = unquote(urlsplit(self.path).path), 200, {"X-Repo-Commit": commit}
+            if "/owner/shapes" not in path:
+                body, status, headers = b"{}", 404, {"X-Error-Code": "RepoNotFound"}
+            elif "/resolve/" in path:
+                body = files[name := path.partition(f"{commit}/")[2]]
+                headers["ETag"] = hashlib.sha256(body).hexdigest()
+                if span := self.headers["Range"]:
+                    first, last = map(int, span.removeprefix("bytes=").split("-"))
+                    body, status = body[first : last + 1], 206
+                elif self.command == "GET":
+                    fetched.append(name)
+            elif "/tree/" in path:
+                listed = [{"type": "file", "path": name, "size": len(each), "oid": "0"} for name, each in files.items()]
+                body = json.dumps([{"type": "directory", "path": "data", "oid": "0"}, *listed]).encode()
+            else:
+                body = json.dumps({"id": "owner/shapes", "sha": commit}).encode()
+            self.send_response(status)
+            for name, value in (headers | {"Content-Length": len(body)}).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body * (self.command == "GET"))
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+        for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"):
+            monkeypatch.delenv(name, raising=False)
+        yield fetched
+        server.shutdown()
+
+
+def test_from_the_hub_only_the_scored_split_is_fetched(hub, table, task, model, tmp_path):
+    def audit(address):
+        arguments = ["audit", task, "--data", address, "--model", model, "-o", tmp_path / "out"]
+        return subprocess.run([sys.executable, "-m", "unskew", *arguments], capture_output=True, text=True)
+
+    expected = unskew.audit(task, table, model=model)
+    assert (run := audit("hf://datasets/owner/shapes")).returncode == 0, run.stderr
+    result = unskew.load(tmp_path / "out")
+    assert result.scores == expected.scores and result.provenance.data.endswith("@" + "c" * 40)
+    assert sorted(hub) == [f"data/test-{index:05}-of-00002.parquet" for index in range(2)]
+    assert "is not available from the Hugging Face hub" in audit("hf://datasets/owner/absent").stderr

@@ -1,0 +1,111 @@
+"""A real Ray on loopback, with two workers."""
+
+import ipaddress
+import os
+import signal
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+import ray
+from support import detectors, tiny
+
+import unskew
+from unskew import UnskewError
+from unskew.data.images import ImageRef
+from unskew.engine.cluster import connect
+from unskew.engine.embedding import Embedder
+from unskew.engine.reading import read_images
+from unskew.engine.worker import ImageWork
+from unskew.models.encoders import find_encoder
+from unskew.options import Hardware
+
+pytestmark = pytest.mark.xdist_group("ray")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 0}')
+        connect("local")
+    yield
+    ray.shutdown()
+
+
+@pytest.fixture
+def both(cluster, tmp_path, monkeypatch):
+    """Runs a verb in this process and then on Ray, each with an empty cache."""
+
+    def run(verb, *arguments, **options):
+        for on_ray in (False, True):
+            monkeypatch.setenv("UNSKEW_CACHE", str(tmp_path / f"{verb.__name__}-{on_ray}"))
+            yield verb(*arguments, ray=on_ray, device="cpu", **options)
+
+    return run
+
+
+def test_the_command_starts_and_stops_its_own_ray(command, model, table, task, tmp_path, monkeypatch):
+    monkeypatch.chdir(table.parent)
+    status, printed = command("audit", task, "--ray", "--data", "table.csv", "--model", model, "-o", tmp_path / "out")
+    assert status == 0, printed
+    assert not ray.is_initialized()
+    monkeypatch.setenv("UNSKEW_CACHE", str(tmp_path / "empty"))
+    assert unskew.load(tmp_path / "out").scores == unskew.audit(task, table, model=model).scores
+
+
+def test_a_local_ray_listens_on_loopback_alone_and_has_no_api_server(cluster):
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    listening = [
+        ipaddress.ip_address(each.laddr.ip)
+        for process in processes
+        for each in process.net_connections()
+        if each.status == psutil.CONN_LISTEN
+    ]
+    assert listening and all((getattr(ip, "ipv4_mapped", None) or ip).is_loopback for ip in listening), listening
+    assert not any(word.endswith("dashboard.py") for process in processes for word in process.cmdline())
+
+
+def test_classifier_verbs_give_one_processs_results(both, model, task, tmp_path):
+    table = tiny.save_shapes(tmp_path / "many", per_group=(1, 1, 30))
+    here, there = both(unskew.audit, task, table, model=model, precision="bfloat16")
+    assert there.scores == here.scores and there.provenance.images_in_float32 < 120
+    pd.testing.assert_frame_equal(there.samples, here.samples, atol=1e-5)
+    here, there = both(unskew.trace, task, table, model=model, limit=12, precision="float32")
+    assert [each.indirect for each in there.scores.effects] == pytest.approx(
+        [each.indirect for each in here.scores.effects], abs=1e-5
+    )
+    fixed = unskew.fix(task, model=model, method="orth-cali")
+    pd.testing.assert_frame_equal(*both(unskew.predict, fixed, table.parent / "images"), atol=1e-5)
+
+
+def test_a_detectors_audit_gives_one_processs_result(both, detector, coco):
+    here, there = both(unskew.audit, detectors.TASK, coco, model=detector("owlvit"), precision="float32")
+    pd.testing.assert_frame_equal(there.samples, here.samples, atol=1e-5)
+    assert there.scores.bias_vl == here.scores.bias_vl
+
+
+def test_a_killed_workers_images_go_to_another_and_an_error_comes_back_plain(cluster, model, tmp_path):
+    images, killed = read_images([ImageRef(str(seed), tiny.noise_image(seed)) for seed in range(40)]), tmp_path / "pid"
+
+    def plan(model, dtype):
+        encode = model.image_encoder(dtype)
+
+        def prepare(image, position):
+            if position == 21 and not killed.exists():
+                killed.write_text(str(os.getpid()))
+                os.kill(os.getpid(), signal.SIGKILL)
+            return model.prepare(image)
+
+        def compute(batch):
+            return [{"embedding": row, "pid": np.array([os.getpid()])} for row in encode(batch).numpy()]
+
+        return ImageWork(prepare, compute, 2)
+
+    with Embedder(find_encoder(model), Hardware("cpu", ray="local")) as embedder:
+        found = list(embedder.map_images(images, "test", plan, exact=True, label=""))
+        with pytest.raises(UnskewError, match=r"^The image page is not a JPEG"):
+            embedder.images(read_images([ImageRef("page", b"<html>")]))
+    assert found[21]["pid"] not in (int(killed.read_text()), os.getpid())
+    expected = Embedder(find_encoder(model), Hardware("cpu")).images(images, exact=True)
+    np.testing.assert_allclose([each["embedding"] for each in found], expected, atol=1e-6)
