@@ -120,7 +120,7 @@ def test_celeba_layouts(tmp_path, layout):
         (tmp_path / anno / "list_attr_celeba.txt").write_text("2\nBlond_Hair Male \n1.jpg  1 -1\n2.jpg -1  1\n")
         (tmp_path / split / "list_eval_partition.txt").write_text("2.jpg 1\n1.jpg 2\n")
     assert contents(tmp_path, "celeba") == [("1.jpg", 2, 1, 0), ("2.jpg", 1, 0, 1)]
-    assert load_data(tmp_path).images()[0].file == tmp_path / images / "1.jpg"
+    assert Path(load_data(tmp_path).images()[0].file) == tmp_path / images / "1.jpg"
 
 
 def test_a_draft_is_a_task_that_reads_its_table(tmp_path):

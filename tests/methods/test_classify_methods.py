@@ -4,13 +4,15 @@ import itertools
 
 import numpy as np
 import pytest
+from sklearn.linear_model import Ridge
 
 from unskew import load_task
 from unskew.measure.discovery import propose
 from unskew.measure.groups import Labels, worst_group_accuracy
-from unskew.methods.classify import CLASSIFY_METHODS
-from unskew.methods.classify.anchored import _probe_beside
-from unskew.methods.classify.mixture import adapt_rows
+from unskew.methods.classify import CLASSIFY_METHODS, balanced_ridge
+from unskew.methods.classify.anchored import Anchored, FromText
+from unskew.methods.classify.balanced_ridge import _Tuning, fit_balanced_ridge
+from unskew.methods.classify.mixture import place_groups
 from unskew.methods.classify.supervised import Images
 from unskew.models.classifier import Classifier, unit
 
@@ -73,18 +75,63 @@ def test_wise_ft_lies_between_its_two_ends():
 
 
 ROWS = unit(AXES[GROUPS[:, 0]] + AXES[3 + GROUPS[:, 1]])
-FROM_TEXT = worst(Classifier.from_prompts(ROWS, GROUPS[:, 0], 100))
+TEXT = FromText.of(GROUPS, ROWS, ROWS, np.arange(len(ROWS)), 100)
+FROM_TEXT = worst(TEXT.alone())
 
 
 def test_unlabelled_images_centre_a_text_classifier_even_when_unbalanced():
-    weight, bias = adapt_rows(ROWS, GROUPS, images(3, 600, 0.6).embeddings, 100)
-    assert worst(Classifier(weight, bias, GROUPS[:, 0])) > FROM_TEXT + 0.03
-    assert adapt_rows(ROWS, GROUPS, images(3, 20, 0).embeddings, 100) is None
+    unlabelled = images(3, 600, 0.6).embeddings
+    mixture = worst(Classifier(*place_groups(ROWS, GROUPS, unlabelled, 100), GROUPS[:, 0]))
+    assert mixture > FROM_TEXT + 0.03
+    assert worst(TEXT.among(unlabelled)) > (mixture + FROM_TEXT) / 2
+    assert TEXT.among(images(3, 20, 0).embeddings) is None
 
 
-def test_a_few_skewed_labels_do_not_undo_the_text():
-    assert worst(_probe_beside(ROWS, GROUPS[:, 0], images(4, 900, 0.9))) > FROM_TEXT + 0.03
-    assert worst(_probe_beside(ROWS, GROUPS[:, 0], images(4, 40, 0.5))) > 0.6
+def taught(made):
+    return TEXT.taught(made.embeddings, made.labels.matrix)
+
+
+def test_labels_lift_the_text_and_a_few_skewed_ones_do_not_undo_it():
+    assert worst(taught(images(4, 900, 0.9))) > FROM_TEXT + 0.03
+    assert min(worst(taught(images(seed, 25, 0.8))) for seed in range(4, 9)) > FROM_TEXT - 0.1
+
+
+def test_missing_attribute_values_are_guessed_and_known_ones_kept():
+    made = images(4, 900, 0.9)
+    given = made.labels.matrix
+    given[100:, 1], given[0, 1] = -1, (given[0, 1] + 1) % 3
+    labels = TEXT.completed(made.embeddings, given)
+    assert (labels[:100] == given[:100]).all() and (labels[:, 0] == given[:, 0]).all()
+    assert (labels == made.labels.matrix).mean() > 0.99
+
+
+def test_labels_that_cannot_part_class_from_attribute_are_refused():
+    method = Anchored(TASK, Embedder(), 0)
+    assert "each class has one place" in method._obstacle(images(4, 300, 1).labels.matrix)
+    assert method._obstacle(images(4, 300, 0.9).labels.matrix) is None
+
+
+def test_the_leave_one_out_scores_are_those_of_refitting_with_scikit_learn(monkeypatch):
+    made, seen, best = images(6, 60, 0.5), [], _Tuning.best
+    monkeypatch.setattr(_Tuning, "best", lambda self, outputs: seen.append(outputs) or best(self, outputs))
+    monkeypatch.setattr(balanced_ridge, "_STRETCH", 1)
+    x, labels = made.embeddings.astype(float), made.labels.matrix
+    fit_balanced_ridge(x, labels, AXES[:3])
+    weights, targets = balanced_ridge._equal_groups(labels), np.hstack([np.eye(3)[column] for column in labels.T])
+    spread = np.cov(x.T, aweights=weights, ddof=0).trace()
+    for row in (0, 17, 59):
+        rest = np.arange(60) != row
+        refit = Ridge(balanced_ridge._PENALTIES[0] * spread).fit(x[rest], targets[rest], weights[rest])
+        expected = refit.predict(x[[row]])[0] - np.average(targets, axis=0, weights=weights)
+        np.testing.assert_allclose(seen[0][row], expected, atol=1e-6)
+
+
+def test_the_worst_groups_gradient_is_its_slope():
+    rng = np.random.default_rng(0)
+    labels, (scores, step) = images(7, 80, 0.3).labels.matrix, rng.normal(size=(2, 80, 3))
+    tuning = _Tuning(labels[:, 0], balanced_ridge._groups(np.column_stack([labels, rng.integers(0, 2, 80)])), scores)
+    (before, slopes), (after, _) = tuning._worst(scores), tuning._worst(scores + 1e-7 * step)
+    assert (after - before) / 1e-7 == pytest.approx(np.vdot(slopes, step), rel=1e-4)
 
 
 def test_discovery_names_the_planted_attribute_and_nothing_in_noise():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -66,7 +67,7 @@ def trace(task: ClassifyTask, dataset: Dataset, run: Run, options: TraceOptions)
             circuit=partial(_circuit, stored),
             prompts=lambda model, texts: [(texts, model.layout(texts))],
             read=_margins,
-            recipe=stored and [part.tolist() for part in (stored.weight, stored.bias, stored.row_class)],
+            recipe=stored and [hashlib.sha256(part.tobytes()).hexdigest() for part in stored.arrays().values()],
         )
         analysis = Analysis(
             study, ClassifierOutcome(truth), Offer(versions.descriptions | words, NEEDS), options, run.seed

@@ -4,17 +4,15 @@ Text knows which direction is the class and which the attribute, but not where i
 what it can to that, and nothing here has a setting for the user to tune.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from unskew.arrays import Floats, Ints
-from unskew.measure.groups import Labels
+from unskew.arrays import UNKNOWN, Floats, Ints
+from unskew.methods.classify.balanced_ridge import fit_balanced_ridge
 from unskew.methods.classify.base import Evidence, Fit, Method
-from unskew.methods.classify.mixture import adapt_rows
-from unskew.methods.classify.probes import probe
-from unskew.methods.classify.supervised import Images
+from unskew.methods.classify.mixture import place_groups, score_spread
 from unskew.methods.classify.tod import Tod
 from unskew.models.classifier import Classifier, unit
 from unskew.results.base import FitReport
@@ -23,35 +21,112 @@ from unskew.tasks.classify import TodSettings
 _TEXTS, _TEXTS_PER_GROUP = 1200, 8
 _EPOCHS, _STEPS_PER_EPOCH = 6, 8
 _RATE_FOR_FOUR_GROUPS = 3.5e-4
-_INVERSE_PENALTY = 0.5
-# How freely the probe may follow the text classifier, in the same units as _INVERSE_PENALTY times the images.
-_TRUST_IN_TEXT = 2700
+# The mean of a group's texts beside its tuned prompt, and the text nearest to an image beside those two.
+_MEAN_SHARE, _NEAREST_SHARE = 0.5, 2 / 3
+_TEXT_BESIDE_MIXTURE = 1.0
+# In labelled images of each group.
+_TEXT_IS_WORTH = 6
+_MOST_UNLABELLED = 20_000
+
+
+@dataclass(frozen=True)
+class FromText:
+    groups: Ints
+    """Groups × columns, the class first."""
+    centres: Floats
+    """One unit row for each group."""
+    rows: Floats
+    """One for each different text, with the index of its group in `row_group`."""
+    row_group: Ints
+    logit_scale: float
+
+    @classmethod
+    def of(cls, groups: Ints, prompts: Floats, texts: Floats, text_group: Ints, logit_scale: float) -> "FromText":
+        """`texts` holds as many for each group, in the groups' order."""
+        centres = unit(prompts + _MEAN_SHARE * unit(texts.reshape(len(groups), -1, texts.shape[1]).mean(axis=1)))
+        firsts = {(group, text.tobytes()): at for at, (group, text) in enumerate(zip(text_group, texts, strict=True))}
+        kept = np.sort(list(firsts.values()))
+        rows = (centres[text_group[kept]] + _NEAREST_SHARE * texts[kept]) / (1 + _NEAREST_SHARE)
+        return cls(groups, centres, rows, text_group[kept], logit_scale)
+
+    def alone(self) -> Classifier:
+        return Classifier.from_prompts(self.rows, self.groups[self.row_group, 0], self.logit_scale)
+
+    def among(self, images: Floats) -> Classifier | None:
+        """Placed among unlabelled images, if there are enough of them."""
+        images = _thinned(images)
+        if (placed := place_groups(self.centres, self.groups, images, self.logit_scale)) is None:
+            return None
+        return self._beside(Classifier(*placed, self.groups[:, 0]), self.row_group, _TEXT_BESIDE_MIXTURE, images)
+
+    def completed(self, images: Floats, labels: Ints) -> Ints:
+        """With each missing attribute value guessed: that of the best group which agrees with the known labels."""
+        labels, unknown = labels.copy(), np.flatnonzero((labels == UNKNOWN).any(axis=1))
+        if len(unknown):
+            placed = place_groups(self.centres, self.groups, _thinned(images), self.logit_scale)
+            weight, bias = placed or (self.centres, np.zeros(len(self.centres)))
+            known, kinds = np.unique(labels[unknown], axis=0, return_inverse=True)
+            for kind, row in enumerate(known):
+                fitting = np.flatnonzero(((self.groups == row) | (row == UNKNOWN)).all(axis=1))
+                some = unknown[kinds == kind]
+                labels[some] = self.groups[fitting[(images[some] @ weight[fitting].T + bias[fitting]).argmax(axis=1)]]
+        return labels
+
+    def taught(self, images: Floats, labels: Ints) -> Classifier:
+        """The fewer images the smallest groups have, the more the text keeps of the decision."""
+        classes = self.centres.reshape(self.groups[-1, 0] + 1, -1, self.centres.shape[1]).mean(axis=1)
+        counts = np.zeros(self.groups[-1] + 1)
+        np.add.at(counts, tuple(labels.T), 1)
+        tables = [np.einsum(counts, range(counts.ndim), [0, column]) for column in range(1, counts.ndim)]
+        # An empty group still has what the rest of its class teaches.
+        sizes = np.hstack([each + 0.5 + each.sum(axis=1, keepdims=True) / 50 for each in tables or [counts[:, None]]])
+        share = _TEXT_IS_WORTH * float(np.mean(1 / sizes))
+        ridge = fit_balanced_ridge(images, labels, classes)
+        return self._beside(ridge, self.groups[self.row_group, 0], share, _thinned(images))
+
+    def _beside(self, other: Classifier, other_rows: Ints, share: float, images: Floats) -> Classifier:
+        """The mean of two classifiers, with text at `share` times the other's weight once both are on one scale."""
+        text = self.alone()
+        scale = share * score_spread(other.logits(images)) / score_spread(text.logits(images))
+        weight, bias = (other.weight[other_rows] + scale * text.weight) / (1 + share), other.bias / (1 + share)
+        return Classifier(weight.astype(np.float32), bias[other_rows].astype(np.float32), text.row_class)
 
 
 class Anchored(Method):
     also_uses = ("unlabelled", "labels")
 
     def fit(self, evidence: Evidence) -> Fit:
-        tod, rows = self._from_text
-        texts, findings = tod.texts.texts, []
-        classifier = Classifier.from_prompts(rows, tod.groups[:, 0], self.embedder.logit_scale)
-        labelled = [
-            Images(*evidence.labelled(split)) for split in ("train", "validation") if evidence.has_labelled(split)
-        ]
-        if len({label for part in labelled for label in part.labels.classes}) == len(self.task.classes):
-            classifier = _probe_beside(rows, tod.groups[:, 0], _joined(labelled))
-        elif (images := evidence.unlabelled()) is not None:
-            findings += ["Some class has no labelled image to fit on, so the labels were not used."] * bool(labelled)
-            if (adapted := adapt_rows(rows, tod.groups, images, self.embedder.logit_scale)) is None:
-                findings.append("There are too few images for this many groups, so the fit uses text alone.")
+        (tod, text), classifier, findings = self._from_text, None, []
+        if parts := [evidence.labelled(split) for split in ("train", "validation") if evidence.has_labelled(split)]:
+            images = np.concatenate([embeddings for embeddings, _ in parts])
+            given = np.concatenate([labels.matrix for _, labels in parts])
+            labels = text.completed(images, given)
+            if obstacle := self._obstacle(labels):
+                findings.append(f"{obstacle}, so the labels were not used.")
             else:
-                classifier = replace(Classifier.linear(*adapted), row_class=classifier.row_class)
+                classifier = text.taught(images, labels)
+                if guessed := int((given == UNKNOWN).any(axis=1).sum()):
+                    findings.append(f"The model guessed missing attribute values for {guessed:,} of the fit's images.")
+        if classifier is None and (unlabelled := evidence.unlabelled()) is not None:
+            classifier = text.among(unlabelled)
+            if classifier is None:
+                findings.append("There are too few images for this many groups, so the fit uses text alone.")
+        texts = tod.texts.texts
         report = FitReport(texts=len(texts), sample_texts=texts[:: max(1, len(texts) // 4)][:4], findings=findings)
-        return Fit(classifier, tod.prompts, report)
+        return Fit(classifier or text.alone(), tod.prompts, report)
+
+    def _obstacle(self, labels: Ints) -> str | None:
+        if np.bincount(labels[:, 0], minlength=len(self.task.classes)).min() < 2:
+            return "Some class has fewer than two labelled images to fit on"
+        for column, attribute in enumerate(self.task.attributes, start=1):
+            pairs = np.unique(labels[:, [0, column]], axis=0)
+            if len(pairs) == len(self.task.classes) and len(set(pairs[:, 1])) > 1:
+                return f"In the labelled images each class has one {attribute}, which cannot be told apart from it"
+        return None
 
     @cached_property
-    def _from_text(self) -> tuple[Tod, Floats]:
-        """For each group, a briefly tuned prompt plus the mean of its texts. The two err in different ways."""
+    def _from_text(self) -> tuple[Tod, FromText]:
+        """A briefly tuned prompt, the mean of a group's texts and the nearest of them all err in different ways."""
         groups = int(np.prod([len(values) for values in self.task.columns.values()]))
         count = max(_TEXTS, _TEXTS_PER_GROUP * groups)
         settings = TodSettings(
@@ -64,34 +139,11 @@ class Anchored(Method):
             margin=0.5,
         )
         tod = Tod(self.task.model_copy(update={"tod": settings}), self.embedder, self.seed)
-        means = self.embedder.texts(tod.texts.texts, exact=False).reshape(
-            groups, -1, tod.tuned_on_texts["embeddings"].shape[-1]
-        )
-        return tod, unit(tod.tuned_on_texts["embeddings"][-1] + unit(means.mean(axis=1)))
+        prompts, texts = tod.tuned_on_texts["embeddings"][-1], self.embedder.texts(tod.texts.texts, exact=False)
+        return tod, FromText.of(tod.groups, prompts, texts, tod.texts.groups, self.embedder.logit_scale)
 
 
-def _joined(parts: list[Images]) -> Images:
-    first = parts[0].labels
-    columns = {name: np.concatenate([part.labels.columns[name] for part in parts]) for name in first.columns}
-    return Images(np.concatenate([part.embeddings for part in parts]), Labels(first.target, first.names, columns))
-
-
-def _probe_beside(rows: Floats, row_class: Ints, images: Images) -> Classifier:
-    """Logistic regression on balanced groups, with the text classifier's scores as features that cost little to use."""
-    classes, groups = images.labels.classes, images.groups
-    sizes, groups_in_class = np.bincount(groups), np.bincount(classes[np.unique(groups, return_index=True)[1]])
-    weights = 1 / sizes[groups] / groups_in_class[classes]
-    # Scaled to the number of images that they are worth, so that a tiny group makes the fit lean on text.
-    worth = weights.sum() ** 2 / (weights**2).sum()
-    weights *= worth / weights.sum()
-
-    directions = np.stack([rows[row_class == label].mean(axis=0) for label in range(row_class[-1] + 1)])
-    directions = unit(directions - directions.mean(axis=0)) * np.sqrt(
-        max(1, _TRUST_IN_TEXT / (_INVERSE_PENALTY * worth)) / 2
-    )
-    centre = images.embeddings.mean(axis=0)
-    x = images.embeddings - centre
-    spread = np.sqrt(x.var(axis=0).sum()) or 1
-    fitted = probe(Images(np.hstack([x, x @ directions.T]) / spread, images.labels), _INVERSE_PENALTY, weights)
-    weight = (fitted.weight[:, : x.shape[1]] + fitted.weight[:, x.shape[1] :] @ directions) / spread
-    return Classifier.linear(weight, fitted.bias - weight @ centre)
+def _thinned(images: Floats) -> Floats:
+    if len(images) <= _MOST_UNLABELLED:
+        return images
+    return images[np.random.default_rng(0).choice(len(images), _MOST_UNLABELLED, replace=False)]

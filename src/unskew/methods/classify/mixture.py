@@ -1,7 +1,7 @@
 """Moving a text classifier onto unlabelled images, with a Gaussian mixture that has one component for each group.
 
 Text and image embeddings lie apart, so a text classifier's boundaries are off centre among images. The mixture finds
-the groups along the directions that text gives, whatever their sizes, and then refines those directions once.
+the groups along the directions that text gives, whatever their sizes, and then refines those directions.
 """
 
 import numpy as np
@@ -11,13 +11,13 @@ from unskew.measure.scores import softmax
 
 _STEPS = 15
 _IMAGES_PER_DIRECTION = 15
-_RIDGE = 15
-# The weights that text keeps: in the refined directions, and in the final scores.
-_TEXT_IN_DIRECTIONS, _TEXT_IN_SCORES = 0.5, 0.5
-_UNIFORM_SHARE = 0.1
+_RIDGE, _REFINEMENTS = 5, 2
+_TEXT_IN_DIRECTIONS = 0.5
+# The groups' sizes are pulled this far towards equal, or a small group can shrink to its clearest images.
+_UNIFORM_SHARE = 0.2
 
 
-def adapt_rows(rows: Floats, groups: Ints, images: Floats, logit_scale: float) -> tuple[Floats, Floats] | None:
+def place_groups(rows: Floats, groups: Ints, images: Floats, logit_scale: float) -> tuple[Floats, Floats] | None:
     """Each group's weight and bias, or None if the images are too few to place the groups."""
     # One direction for each class and each value of each attribute, less one for each column.
     design = np.hstack([np.ones((len(groups), 1)), *(column[:, None] == np.unique(column)[1:] for column in groups.T)])
@@ -31,22 +31,20 @@ def adapt_rows(rows: Floats, groups: Ints, images: Floats, logit_scale: float) -
         return scaled
 
     from_text = standard((np.linalg.pinv(design) @ rows)[1:].T)
-    shares, _, _ = _mixture(x @ from_text, softmax(logit_scale * images @ rows.T), design)
-    effects = np.linalg.solve(design.T * (shares.sum(axis=0) + 1e-3) @ design, design.T @ (shares.T @ x))[1:]
+    shares = _mixture(x @ from_text, softmax(logit_scale * images @ rows.T), design)[0]
     covariance = x.T @ x / len(x)
-    from_images = np.linalg.solve(
-        covariance + _RIDGE * np.trace(covariance) / len(covariance) * np.eye(len(covariance)), effects.T
-    )
-    directions = standard(from_images) + _TEXT_IN_DIRECTIONS * from_text
-    _, weight, bias = _mixture(x @ directions, shares, design)
+    precision = np.linalg.inv(covariance + _RIDGE * np.trace(covariance) / len(covariance) * np.eye(len(covariance)))
+    for _ in range(_REFINEMENTS):
+        effects = np.linalg.solve(design.T * (shares.sum(axis=0) + 1e-3) @ design, design.T @ (shares.T @ x))[1:]
+        directions = standard(precision @ effects.T) + _TEXT_IN_DIRECTIONS * from_text
+        shares, weight, bias = _mixture(x @ directions, shares, design)
     weight = weight @ directions.T
+    return weight, bias - weight @ centre
 
-    def spread(weight: Floats) -> float:
-        """Of the scores between classes."""
-        scores = x @ np.stack([weight[groups[:, 0] == label].mean(axis=0) for label in np.unique(groups[:, 0])]).T
-        return float((scores - scores.mean(axis=1, keepdims=True)).std())
 
-    return weight + _TEXT_IN_SCORES * spread(weight) / max(spread(rows), 1e-12) * rows, bias - weight @ centre
+def score_spread(logits: Floats) -> float:
+    """Of the scores between classes."""
+    return max(float((logits - logits.mean(axis=1, keepdims=True)).std()), 1e-12)
 
 
 def _mixture(z: Floats, shares: Floats, design: Floats) -> tuple[Floats, Floats, Floats]:
