@@ -145,9 +145,8 @@ def test_the_documented_five_lines_give_predicts_labels(model, table, task, tmp_
             code.replace("hf-hub:timm/resnet50_clip.openai", f"local-dir:{model}").replace("bird.jpg", row.path), names
         )
         assert names["label"] == row.label
-        assert names["scores"].reshape(2, -1).amax(dim=1).softmax(dim=0).max().item() == pytest.approx(
-            row.confidence, abs=1e-4
-        )
+        best = [names["scores"][names["head"]["row_class"] == label].max().item() for label in (0, 1)]
+        assert 1 / (1 + np.exp(min(best) - max(best))) == pytest.approx(row.confidence, abs=1e-4)
 
 
 def test_a_fix_refuses_other_weights_and_accepts_the_same_ones_moved(table, task, tmp_path):

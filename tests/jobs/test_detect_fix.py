@@ -5,13 +5,12 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-import timm
 import torch
 import transformers
 from PIL import Image
 from pycocotools.coco import COCO
-from safetensors.torch import save_file
 from support import detectors, tiny
+from support.faces import save_backbone
 
 import unskew
 from unskew import UnskewError
@@ -37,10 +36,7 @@ def found_faces(monkeypatch):
 @pytest.fixture
 def face_options(tmp_path, found_faces):
     """Faces whose group is their colour, and a small backbone to learn that with."""
-    (backbone := tmp_path / "backbone").mkdir()
-    (backbone / "config.json").write_text(json.dumps({"architecture": "test_resnet"}))
-    torch.manual_seed(0)
-    save_file(timm.create_model("test_resnet").state_dict(), backbone / "model.safetensors")
+    backbone = save_backbone(tmp_path / "backbone")
     colours = [(200 + i, 0, i) if i % 2 else (i, 0, 200 + i) for i in range(20)]
     table = pd.DataFrame({"image": [Image.new("RGB", (30, 30), c) for c in colours], "gender": ["Man", "Woman"] * 10})
     return detectors.TASK | {"imagefair": {"backbone": str(backbone), "epochs": 25}}, table

@@ -94,3 +94,15 @@ def test_data_without_splits_is_cross_fitted(model, table):
     assert result.fit.folds == 5
     assert result.change.max_skew.value == pytest.approx(result.scores.max_skew - result.baseline.max_skew)
     assert result.change.max_skew.value < 0
+
+
+def test_text_alone_leaves_an_attribute_of_many_values_as_it_is(model):
+    many = {"size": {"small": [], "middling": [], "large": []}}
+    plain = unskew.fix(TASK, model=model)
+    wider = unskew.fix(TASK | {"columns": TASK["columns"] | many}, model=model)
+    assert "cannot even out 'size'" in wider.notes[0]
+    with unskew.Predictor(plain) as first, unskew.Predictor(wider) as second:
+        queries = ["a boat", "a red square"]
+        np.testing.assert_allclose(first.embed_queries(queries), second.embed_queries(queries), atol=1e-6)
+    with pytest.raises(UnskewError, match="Give images with --data"):
+        unskew.fix(TASK | {"columns": many}, model=model)

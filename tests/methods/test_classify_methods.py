@@ -92,7 +92,10 @@ def taught(made):
 
 
 def test_labels_lift_the_text_and_a_few_skewed_ones_do_not_undo_it():
-    assert worst(taught(images(4, 900, 0.9))) > FROM_TEXT + 0.03
+    made = images(4, 900, 0.9)
+    ridge = worst(fit_balanced_ridge(made.embeddings, made.labels.matrix, AXES[:3]))
+    assert ridge > FROM_TEXT + 0.03
+    assert worst(taught(made)) > (ridge + FROM_TEXT) / 2
     assert min(worst(taught(images(seed, 25, 0.8))) for seed in range(4, 9)) > FROM_TEXT - 0.1
 
 

@@ -14,6 +14,7 @@ from unskew.arrays import Arrays, Floats, Ints
 from unskew.data.captions import whole_words
 from unskew.engine.embedding import Embedder
 from unskew.measure.scores import softmax
+from unskew.models.classifier import unit
 from unskew.tasks.search import SearchTask
 
 # Settings for describing people who are doing nothing in particular. None is an occupation or a trait.
@@ -21,6 +22,7 @@ _SETTINGS = (
     "a photo of {}.", "a portrait of {}.", "a close-up of the face of {}.", "a snapshot of {} outdoors.",
     "a picture of {} indoors.", "a blurry photo of {}.", "{} looking at the camera.", "a cropped photo of {}.",
 )  # fmt: skip
+_ANYONE = "a person", "someone", "a human being", "an adult"
 _SHRINKAGE = 0.5
 
 
@@ -62,6 +64,18 @@ def _described(task: SearchTask, embedder: Embedder) -> list[Floats]:
     ]
 
 
+def beyond_text(task: SearchTask) -> list[str]:
+    """The attributes that need images. Among many values, text's directions miss the images' and add more skew."""
+    return [column for column, values in task.columns.items() if len(values) > 2]
+
+
+def _from_text(described: Floats, embedder: Embedder) -> Floats:
+    """Without the part along "a person": one group's words always lie nearer to that, and its images need not."""
+    anyone = unit(embedder.texts([setting.format(text) for setting in _SETTINGS for text in _ANYONE]).mean(axis=0))
+    differences = described[1:] - described[:1]
+    return differences - np.outer(differences @ anyone, anyone)
+
+
 def fit_query_fix(task: SearchTask, embedder: Embedder, images: Floats | None, groups: Mapping[str, Ints]) -> QueryFix:
     """An attribute's group means come from its labels, else from the model's guess of them, else from text."""
     arrays: Arrays = {}
@@ -72,15 +86,16 @@ def fit_query_fix(task: SearchTask, embedder: Embedder, images: Floats | None, g
             np.trace(covariance) / len(covariance) + 1e-12
         ) * np.eye(len(covariance))
     for index, (column, described) in enumerate(zip(task.columns, _described(task, embedder), strict=True)):
-        means = described
-        if images is not None:
+        if images is None:
+            differences = moves = _from_text(described, embedder)[: 0 if column in beyond_text(task) else None]
+        else:
             if column in groups:
                 shares = (groups[column][:, None] == np.arange(len(described))).astype(float)
             else:
                 shares = softmax(embedder.logit_scale * centred @ described.T)
             shares = shares[:, shares.sum(axis=0) > 0]
             means = shares.T @ centred / shares.sum(axis=0)[:, None]
-        differences = means[1:] - means[:1]
-        moves = differences if images is None else np.linalg.solve(covariance, differences.T).T
+            differences = means[1:] - means[:1]
+            moves = np.linalg.solve(covariance, differences.T).T
         arrays |= {f"differences{index}": differences.astype(np.float32), f"moves{index}": moves.astype(np.float32)}
     return QueryFix(arrays, [task.explicit_words(column) for column in task.columns])

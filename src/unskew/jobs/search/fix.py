@@ -11,7 +11,7 @@ from unskew.data.images import ImageSet
 from unskew.data.sampling import assign_folds, balanced_sample
 from unskew.engine.embedding import Embedder
 from unskew.engine.reading import read_images
-from unskew.errors import UnskewError
+from unskew.errors import UnskewError, listing
 from unskew.jobs.classify.model import Subject, signature
 from unskew.jobs.fixes import describe_base
 from unskew.jobs.provenance import provenance
@@ -19,7 +19,7 @@ from unskew.jobs.run import FOLDS, FixOptions, Run, require_choice, require_leve
 from unskew.jobs.search.audit import with_recall
 from unskew.jobs.search.pool import Captioned, Searched, as_they_are
 from unskew.measure.retrieval import compare_searches, top
-from unskew.methods.search import QueryFix, fit_query_fix
+from unskew.methods.search import QueryFix, beyond_text, fit_query_fix
 from unskew.options import Level
 from unskew.results.base import FitReport
 from unskew.results.fixed import FixedModel, Manifest, short_digests
@@ -32,6 +32,10 @@ METHOD = "project"
 def fix(task: SearchTask, dataset: Dataset | None, run: Run, options: FixOptions) -> SearchFix:
     require_choice("method", options.method or METHOD, [METHOD])
     level = require_level(options.uses, _offered(task, dataset))
+    untouched = beyond_text(task) if level == "text" else []
+    why = f"Text alone cannot even out {listing(untouched)}, which has more than two values"
+    if len(untouched) == len(task.columns):
+        raise UnskewError(f"{why}. Give images with --data. They need no labels.")
     searched = Searched.select(task, dataset, run) if dataset is not None and len(dataset.split("test")) else None
     captioned = None if run.captions is None else Captioned.read(run.captions, run.seed)
     cross_fits = level != "text" and dataset is not None and dataset.splits is None
@@ -55,6 +59,8 @@ def fix(task: SearchTask, dataset: Dataset | None, run: Run, options: FixOptions
             "signature": signature(embedder),
             "fitted_on": short_digests(sorted(set(seen.digests))),
         }
+    if untouched:
+        outcome["notes"] = [f"{why}, so it is left as it was. Unlabelled images would do.", *outcome.get("notes", [])]
     manifest = Manifest(
         kind=task.kind, method=METHOD, level=level, base=describe_base(embedder.source), classes=[], prompts=[],
         settings={"attributes": list(task.columns), "explicit": rewrite.explicit},

@@ -7,7 +7,7 @@ from torch import Tensor
 from unskew.models.circuit import Tap
 from unskew.models.towers.kernels import product, uses_onednn
 
-_LONG = 192
+_LONG, _LONGER_THAN_CACHE = 192, 320
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
@@ -26,7 +26,8 @@ def attend(query: Tensor, key: Tensor, value: Tensor, tap: Tap, mask: Tensor | N
             weights = tap("weights", attention_weights(query, key, mask).to(value.dtype))
         heads = weights @ value
     elif mask is None and query.shape[2] >= _LONG and _slow_fused_attention(query):
-        heads = _head_by_head(query, key, value)
+        at_once = query.dtype == torch.bfloat16 and query.shape[2] < _LONGER_THAN_CACHE
+        heads = (_image_by_image if at_once else _head_by_head)(query, key, value)
     else:
         heads = F.scaled_dot_product_attention(query, key, value, attn_mask=mask)
     return tap("heads", heads.transpose(1, 2).flatten(2))
@@ -39,6 +40,15 @@ def _slow_fused_attention(query: Tensor) -> bool:
         and not torch.is_grad_enabled()
         and not torch.cpu._is_amx_tile_supported()
     )
+
+
+def _image_by_image(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Twice as fast where all heads' weights stay in a core's cache, for about a seventh more rounding error."""
+    heads = [
+        ((q * query.shape[-1] ** -0.5 @ k.mT).softmax(dim=-1) @ v).transpose(0, 1)
+        for q, k, v in zip(query, key, value, strict=True)
+    ]
+    return torch.stack(heads).transpose(1, 2)
 
 
 def _head_by_head(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
