@@ -55,7 +55,7 @@ def fill(folder, count):
             lead = np.abs(exact @ np.subtract(*embedder.texts(task.class_prompts)))
             needed = (lead < np.quantile(lead, 0.25)) | np.array([digest[0] == 0 for digest in digests])
             for rows, is_exact, kept in ((rounded, False, lead >= 0), (exact, True, needed)):
-                prefix, rows = embedder._key("embedding", is_exact), rows.astype(np.float32)
+                prefix, rows = embedder._key("embedding", is_exact), rows.astype(np.float32 if is_exact else np.float16)
                 embedder._cache.put(
                     (prefix + digests[at], save({"embedding": rows[at]})) for at in np.flatnonzero(kept)
                 )

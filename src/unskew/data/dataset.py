@@ -69,7 +69,7 @@ class Dataset:
         return self if self.splits is None else self.take(np.flatnonzero(self.splits != SPLITS.index("test")))
 
     def images(self, column: str | None = None) -> list[ImageRef]:
-        cells, root = self._image_cells(column), "" if self.root == Path() else str(self.root)
+        cells, root = self._image_cells(column), "" if self.root == Path() else f"{self.root}{os.sep}"
         return [self._image(cell, row, root) for row, cell in zip(cells.index.tolist(), cells.tolist(), strict=True)]
 
     def has_image(self) -> Bools:
@@ -114,7 +114,8 @@ class Dataset:
         if _is_blank(cell):
             raise UnskewError(f"{origin}: the image path is empty. Fill it in or remove the row.")
         name = str(cell).strip().replace("\\", "/")
-        return ImageRef(name, os.path.join(root, name), origin)  # noqa: PTH118
+        absolute = name[0] == "/" or (os.name == "nt" and name[1:2] == ":")
+        return ImageRef(name, name if absolute else root + name, origin)
 
 
 def _is_blank(cell: Any) -> bool:

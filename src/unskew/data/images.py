@@ -53,7 +53,7 @@ class Packed:
 class Stamp(NamedTuple):
     """What the file system says of a file. Any change to the content changes this."""
 
-    place: str
+    name: str
     size: int
     inode: int
     modified: int
@@ -80,7 +80,7 @@ class ImageRef:
         if file is None:
             return None
         status = os.stat(file)  # noqa: PTH116
-        return Stamp(f"{file}{part}", status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+        return Stamp(f"{self.name}{part}", status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
 
     def unpacked(self) -> "ImageRef":
         """With its bytes, if it lies in a shard."""

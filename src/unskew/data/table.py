@@ -122,7 +122,7 @@ def _numbered_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]
 
 
 def _below_header(rows: Iterable[tuple[int, Sequence[str]]], path: Path) -> Table | None:
-    filled = ((number, row) for number, row in rows if any(cell.strip() for cell in row))
+    filled = ((number, row) for number, row in rows if "".join(row).strip())
     for _, row in itertools.islice(filled, _HEADER_SEARCH_ROWS):
         header = [cell.strip() for cell in row]
         if sum(map(bool, header)) > 1 and any(canonical(cell) in _PATH_NAMES for cell in header):
@@ -133,7 +133,7 @@ def _below_header(rows: Iterable[tuple[int, Sequence[str]]], path: Path) -> Tabl
         header.pop()
     numbers, body = [], []
     for number, row in filled:
-        if len(row) < len(header) or any(cell.strip() for cell in row[len(header) :]):
+        if len(row) < len(header) or "".join(row[len(header) :]).strip():
             raise UnskewError(
                 f"{path}, row {number}: {len(row)} cells under a header of {len(header)}. Complete or remove "
                 "the row, and put quotes round a cell that holds the separator."

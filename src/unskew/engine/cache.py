@@ -17,6 +17,8 @@ from unskew.errors import UnskewError
 
 _DEFAULT_CAP_GB = 20
 _KEYS_PER_QUERY = 500
+# Room for the index of a million entries, whose pages are wanted at random.
+_MOST_KILOBYTES_IN_MEMORY = 250_000
 _LOCK_WAIT_SECONDS = 120
 
 
@@ -46,7 +48,9 @@ class Cache:
             self._db = sqlite3.connect(
                 self._path if persistent else "", timeout=_LOCK_WAIT_SECONDS, check_same_thread=False
             )
+            self._db.execute("PRAGMA page_size = 16384")  # several embeddings to a page, and so to a read
             self._db.execute("PRAGMA synchronous = NORMAL")
+            self._db.execute(f"PRAGMA cache_size = -{_MOST_KILOBYTES_IN_MEMORY}")
             self._db.execute("CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, checksum INT, value BLOB)")
             self._trim()
 
@@ -76,13 +80,15 @@ class Cache:
 
     def get(self, keys: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
         """The entries that are there and whole. A damaged one counts as missing, and is computed again."""
-        for key, checksum, value in self._select("key, checksum, value", keys):
+        # By way of their row numbers, so that the file is read in the order that it was written.
+        query = "SELECT key, checksum, value FROM entries WHERE rowid IN (SELECT rowid FROM entries WHERE key IN ({}))"
+        for key, checksum, value in self._select(query, keys):
             if isinstance(value, bytes) and checksum == _checksum(key, value):
                 yield key, value
 
     def present(self, keys: Sequence[bytes]) -> Iterator[bytes]:
         """Whole or not."""
-        return (key for (key,) in self._select("key", keys))
+        return (key for (key,) in self._select("SELECT key FROM entries WHERE key IN ({})", keys))
 
     def drop(self, keys: Iterable[bytes]) -> None:
         if there := [(key,) for key in self.present(list(keys))]:
@@ -100,12 +106,11 @@ class Cache:
     def close(self) -> None:
         self._db.close()
 
-    def _select(self, columns: str, keys: Sequence[bytes]) -> Iterator[Any]:
+    def _select(self, query: str, keys: Sequence[bytes]) -> Iterator[Any]:
         for start in range(0, len(keys), _KEYS_PER_QUERY):
             some = keys[start : start + _KEYS_PER_QUERY]
-            query = f"SELECT {columns} FROM entries WHERE key IN ({','.join('?' * len(some))})"
             with self._explained():
-                rows = self._db.execute(query, some).fetchall()
+                rows = self._db.execute(query.format(",".join("?" * len(some))), some).fetchall()
             yield from rows
 
     @contextmanager

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
+from safetensors.numpy import load
 
 from unskew.arrays import Arrays, Floats, Ints
 from unskew.data.images import ImageSet
 from unskew.engine.progress import progress
 from unskew.engine.session import Session
-from unskew.engine.worker import ImageWork, in_batches
+from unskew.engine.worker import ImageWork
 from unskew.errors import UnskewError
 from unskew.models.base import DualEncoder, ModelSource
 from unskew.models.encoders import find_encoder
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 # On a CPU, small batches keep the activations in its caches.
 _IMAGE_BATCH = {"cpu": 4, "accelerator": 128}
 _TEXT_BATCH = {"cpu": 64, "accelerator": 1024}
-_BLOCK = 1000
 # In reduced precision a large JPEG is decoded at this many times the model's resolution or more. That moves an
 # embedding less than the rounding does, and float32 still decodes every pixel.
 _OVERSAMPLING = 3
@@ -50,10 +50,13 @@ class Embedder(Session[DualEncoder]):
         self, images: ImageSet, *, exact: bool = False, label: str = "Encoding images"
     ) -> Iterator[tuple[Ints, Floats]]:
         """A block of positions at a time, with their embeddings."""
-        found = self.map_images(images, "embedding", self._plan, exact=exact, label=label)
-        for index, block in enumerate(in_batches(found, _BLOCK)):
-            embeddings = np.array([arrays["embedding"] for arrays in block])
-            positions = index * _BLOCK + np.arange(len(block))
+        done = 0
+        for block in self._blocks(images, images.digests, "embedding", self._plan, exact, label):
+            # Each entry ends in its one array. Parsing a million headers would take longer than all the scoring.
+            first = load(block[0])["embedding"]
+            joined = np.frombuffer(b"".join([stored[-first.nbytes :] for stored in block]), first.dtype)
+            embeddings = joined.reshape(len(block), -1).astype(np.float32)
+            positions, done = done + np.arange(len(block)), done + len(block)
             # float16 can overflow where float32 does not.
             if len(broken := np.flatnonzero(~np.isfinite(embeddings.sum(axis=1)))):
                 if exact:
@@ -66,10 +69,12 @@ class Embedder(Session[DualEncoder]):
 
         encode, pins = model.image_encoder(dtype), self.runtime.device.startswith("cuda")
         side = max(model.prepare(Image.new("RGB", (64, 64))).shape[-2:])
+        # Half the bytes, where the model has already rounded more than this does.
+        kept = torch.float32 if dtype == torch.float32 else torch.float16
         return ImageWork(
             prepare=lambda image, _: model.prepare(image),
             collate=lambda rows: torch.stack(rows).pin_memory() if pins else torch.stack(rows),
-            compute=lambda pixels: [{"embedding": row} for row in encode(pixels).cpu().numpy()],
+            compute=lambda pixels: [{"embedding": row} for row in encode(pixels).to(kept).cpu().numpy()],
             batch_size=_IMAGE_BATCH[self._kind],
             enough_pixels=None if dtype == torch.float32 else _OVERSAMPLING * side,
         )

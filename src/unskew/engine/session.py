@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from unskew.engine.cluster import Cluster
 
 # Raise this with any change to what a model computes, so that no entry outlives the code that made it.
-_COMPUTATION_VERSION = 1
+_COMPUTATION_VERSION = 2
 _SECONDS_BETWEEN_WRITES = 1.0
 _READ_AT_ONCE = 500
 _ATTEMPTS = 3
@@ -105,11 +105,14 @@ class Session(Generic[Model]):
         label: str,
         salts: Sequence[bytes] | None = None,
     ) -> Iterator[Arrays]:
-        """Each image's arrays, in order. They depend on its digest, its salt and `recipe`.
-
-        Every answer comes from the cache, so a first, a resumed and a repeated run cannot differ.
-        """
+        """Each image's arrays, in order. They depend on its digest, its salt and `recipe`."""
         names = images.digests if salts is None else [d + salt for d, salt in zip(images.digests, salts, strict=True)]
+        return (load(stored) for block in self._blocks(images, names, recipe, plan, exact, label) for stored in block)
+
+    def _blocks(
+        self, images: ImageSet, names: list[bytes], recipe: object, plan: Plan[Model], exact: bool, label: str
+    ) -> Iterator[list[bytes]]:
+        """Every answer comes from the cache, so a first, a resumed and a repeated run cannot differ."""
         for start in range(0, len(names), _READ_AT_ONCE):
             # Another run can clear the cache under this one.
             for _ in range(_ATTEMPTS):
@@ -122,7 +125,7 @@ class Session(Generic[Model]):
                 self._compute(images, names, start, recipe, plan, exact, label)
             else:
                 raise self._cache.error("it does not keep what is written to it")
-            yield from (load(found[key]) for key in keys)
+            yield [found[key] for key in keys]
 
     def _compute(
         self,

@@ -5,7 +5,9 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from math import isnan
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -60,16 +62,18 @@ def write_file(path: Path, content: bytes) -> None:
 def csv_bytes(frame: pd.DataFrame) -> bytes:
     """CSV in which no cell is a formula to a spreadsheet."""
 
-    def as_text(cell: object, mark: str = "'") -> object:
-        return mark + cell if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
-    safe = frame.copy()
+    safe = frame.rename(columns=dict(zip(frame.columns, _as_text(pd.Series(frame.columns), "'"), strict=True)))
     for column in safe.columns:
-        if not pd.api.types.is_numeric_dtype(safe[column]):
-            mark = "./" if column == "path" else "'"  # so that a path is still a path
-            safe[column] = safe[column].map({cell: as_text(cell, mark) for cell in safe[column].unique()})
-    text = safe.rename(columns=as_text).to_csv(index=False, float_format="%.6g", lineterminator="\n")
-    return text.encode(errors="surrogateescape")
+        if pd.api.types.is_float_dtype(safe[column]):  # pandas' own formatting takes five times as long
+            safe[column] = ["" if isnan(value) else f"{value:.6g}" for value in safe[column].tolist()]
+        elif not pd.api.types.is_numeric_dtype(safe[column]):
+            safe[column] = _as_text(safe[column], "./" if column == "path" else "'")  # a path stays a path
+    return safe.to_csv(index=False, lineterminator="\n").encode(errors="surrogateescape")
+
+
+def _as_text(cells: "pd.Series[Any]", mark: str) -> "pd.Series[Any]":
+    formulas = [cell for cell in cells.unique().tolist() if isinstance(cell, str) and _FORMULA.match(cell)]
+    return cells.mask(cells.isin(formulas), mark + cells.astype(str)) if formulas else cells
 
 
 def _earlier_verb(folder: Path) -> str | None:
