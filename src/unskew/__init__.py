@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from unskew.results.base import Result
     from unskew.results.classify import ClassifyAudit, ClassifyComparison, ClassifyFix
     from unskew.results.detect import DetectAudit, DetectComparison, DetectFix
-    from unskew.results.search import SearchAudit, SearchFix
+    from unskew.results.search import SearchAudit, SearchComparison, SearchFix
     from unskew.results.stored import load
     from unskew.results.trace import Trace
     from unskew.tasks import load_task
@@ -26,6 +26,7 @@ __all__ = [
     "Predictor",
     "Result",
     "SearchAudit",
+    "SearchComparison",
     "SearchFix",
     "Trace",
     "UnskewError",

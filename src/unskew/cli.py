@@ -181,6 +181,7 @@ def compare(
     ] = None,
     method: Annotated[list[str] | None, Option(metavar="NAME", help="Run only this method; may be repeated.")] = None,
     uses: Uses = None,
+    captions: Captions = None,
     faces: Faces = None,
     reference: References = None,
     limit: Limit = None,

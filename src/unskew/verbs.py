@@ -21,13 +21,13 @@ from unskew.results.base import Result
 from unskew.results.classify import ClassifyAudit, ClassifyComparison, ClassifyFix
 from unskew.results.detect import DetectAudit, DetectComparison, DetectFix
 from unskew.results.output import check_file, check_folder, write_file
-from unskew.results.search import SearchAudit, SearchFix
+from unskew.results.search import SearchAudit, SearchComparison, SearchFix
 from unskew.results.trace import Trace
 from unskew.tasks import ClassifyTask, TaskInput, load_task
 
 Audit = ClassifyAudit | DetectAudit | SearchAudit
 Fix = ClassifyFix | DetectFix | SearchFix
-Comparison = ClassifyComparison | DetectComparison
+Comparison = ClassifyComparison | DetectComparison | SearchComparison
 PathInput = str | PathLike[str]
 Names = str | Iterable[str] | None
 AnyResult = TypeVar("AnyResult", bound=Result)
@@ -144,6 +144,7 @@ def compare(
     against: Any = None,
     method: Names = None,
     uses: Level | None = None,
+    captions: DataInput | None = None,
     faces: DataInput | None = None,
     reference: Mapping[str, PathInput] | None = None,
     limit: int | None = None,
@@ -156,7 +157,7 @@ def compare(
 
     With `against`, a second model, nothing is fitted: the two models are compared.
     """
-    run, loaded = Run(model, "test", limit, seed, Hardware(device, precision)), load_task(task)
+    run, loaded = Run(model, "test", limit, seed, Hardware(device, precision), captions), load_task(task)
     options = FixOptions(None, uses, faces, _paths(reference))
     _check(output, "compare")
     dataset = load_data(data, loaded)

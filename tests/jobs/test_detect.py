@@ -67,3 +67,16 @@ def test_ap_on_all_images_changes_nothing_else(detector, coco):
         for flag in (False, True)
     )
     assert every.bias_vl == grouped.bias_vl and every.ap != grouped.ap
+
+
+def test_two_detectors_differ_by_what_their_audits_say_each_at_its_own_threshold(detector, coco, tmp_path):
+    task, models = detectors.TASK | {"threshold": None}, [detector("owlvit"), detector("dino")]
+    first, second = (unskew.audit(task, coco, model=model).scores for model in models)
+    assert first.threshold != second.threshold
+    (entry,) = unskew.compare(task, coco, model=models[0], against=models[1], output=tmp_path / "out").methods
+    assert entry.change.bias_vl.value == pytest.approx(second.bias_vl - first.bias_vl)
+    assert entry.change.recall.value == pytest.approx(second.recall - first.recall)
+    assert entry.change.false_positive_rate.value == pytest.approx(
+        second.false_positive_rate - first.false_positive_rate
+    )
+    assert unskew.load(tmp_path / "out").first_model == str(models[0])

@@ -15,7 +15,7 @@ from support import tiny
 
 import unskew
 from unskew import UnskewError
-from unskew.measure.retrieval import recall_by_image, skews
+from unskew.measure.retrieval import recall_by_image, skews, top_of_blocks
 
 QUERIES = ["a dog", "a car", "a tall tree", "soup", "rain"]
 TASK = {
@@ -106,3 +106,16 @@ def test_text_alone_leaves_an_attribute_of_many_values_as_it_is(model):
         np.testing.assert_allclose(first.embed_queries(queries), second.embed_queries(queries), atol=1e-6)
     with pytest.raises(UnskewError, match="Give images with --data"):
         unskew.fix(TASK | {"columns": many}, model=model)
+
+
+def test_two_searches_differ_by_what_their_audits_say(model, table, coco, tmp_path):
+    fixed = unskew.fix(TASK, table, model=model, captions=coco)
+    result = unskew.compare(TASK, table, model=model, against=fixed, captions=coco, output=tmp_path / "out")
+    assert (result.baseline, result.scores, result.change) == (fixed.baseline, fixed.scores, fixed.change)
+    assert unskew.load(tmp_path / "out").change == result.change
+
+
+@given(st.integers(1, 40), st.integers(1, 12))
+def test_the_top_of_blocks_is_the_top_of_the_whole(k, blocks):
+    scores = np.random.default_rng(k).normal(size=(3, 40))
+    assert (top_of_blocks(np.array_split(scores, blocks, axis=1), k) == np.argsort(-scores)[:, :k]).all()

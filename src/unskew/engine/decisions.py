@@ -20,6 +20,8 @@ _FEWEST_FOR_REDUCED_PRECISION = 4 * _PROBES
 # Three is too few: so few probes can underestimate the movement, and its tails are heavy.
 _SAFE_MARGIN = 4.5
 _RIVALS = 3
+# Past this share of close calls, as among very many similar classes, float32 alone is quicker.
+_MOST_WORTH_REDOING = 0.6
 _MOST_CLASSES_WITH_SCORES = 100
 
 
@@ -54,31 +56,36 @@ class Decided:
     in_float32: int
 
 
-def is_exact(embedder: Embedder, images: ImageSet) -> bool:
-    """Whether `decide` does all of these in float32."""
-    return embedder.runtime.precision == "float32" or len(images) < _FEWEST_FOR_REDUCED_PRECISION
-
-
 def decide(embedder: Embedder, images: ImageSet, classifiers: Sequence[Classifier]) -> Decided:
     answers = [Answers.blank(len(images), classifier.classes) for classifier in classifiers]
-    redo, label = np.ones(len(images), dtype=bool), "Encoding images"
-    if not is_exact(embedder, images):
-        probes = images.sample(_PROBES)
-        some = images.take(probes)
-        exact, rounded = (embedder.images(some, exact=each, label="Measuring rounding") for each in (True, False))
-        checks = [_close_calls(classifier, rounded, exact) for classifier in classifiers]
-        redo[:], label = False, "Checking close calls"
-        redo[probes] = True
-        for positions, embeddings in embedder.stream(images):
-            for classifier, answer, is_close in zip(classifiers, answers, checks, strict=True):
-                scores = classifier.row_scores(embeddings)
-                answer.record(positions, classifier.best_rows(scores))
-                redo[positions] |= is_close(scores)
-    again = np.flatnonzero(redo)
+    again = _decide_roughly(embedder, images, classifiers, answers)
+    label = "Encoding images" if len(again) == len(images) else "Checking close calls"
     for positions, embeddings in embedder.stream(images.take(again), exact=True, label=label):
         for classifier, answer in zip(classifiers, answers, strict=True):
             answer.record(again[positions], classifier.logits(embeddings))
     return Decided(answers, len(again))
+
+
+def _decide_roughly(
+    embedder: Embedder, images: ImageSet, classifiers: Sequence[Classifier], answers: Sequence[Answers]
+) -> Ints:
+    """Records what reduced precision gives, if that saves time, and returns the positions that need float32."""
+    if embedder.runtime.precision == "float32" or len(images) < _FEWEST_FOR_REDUCED_PRECISION:
+        return np.arange(len(images))
+    probes = images.sample(_PROBES)
+    some = images.take(probes)
+    exact, rounded = (embedder.images(some, exact=each, label="Measuring rounding") for each in (True, False))
+    checks = [(classifier, _close_calls(classifier, rounded, exact)) for classifier in classifiers]
+    if np.any([is_close(each.row_scores(rounded)) for each, is_close in checks], axis=0).mean() > _MOST_WORTH_REDOING:
+        return np.arange(len(images))
+    redo = np.zeros(len(images), dtype=bool)
+    redo[probes] = True
+    for positions, embeddings in embedder.stream(images):
+        for (classifier, is_close), answer in zip(checks, answers, strict=True):
+            scores = classifier.row_scores(embeddings)
+            answer.record(positions, classifier.best_rows(scores))
+            redo[positions] |= is_close(scores)
+    return np.flatnonzero(redo)
 
 
 def _close_calls(classifier: Classifier, rounded: Floats, exact: Floats) -> Callable[[Floats], Bools]:

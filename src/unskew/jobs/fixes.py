@@ -47,6 +47,10 @@ def _base_of(fixed: FixedModel, override: Any) -> Any:
     return address_of(base.name, base.revision)
 
 
+def model_name(source: ModelSource[Any], fixed: FixedModel | None) -> str:
+    return source.name if fixed is None else f"{source.name}, fixed by {fixed.manifest.method}"
+
+
 def signature_image() -> ImageSet:
     rows, columns = np.mgrid[:256, :256]
     pixels = np.stack([rows, columns, (rows + columns) // 2], axis=-1).astype(np.uint8)

@@ -1,6 +1,6 @@
 """How far a search's top results depart from the pool's groups (Geyik et al. 2019), and how well it finds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +59,19 @@ def top(scores: Floats, k: int) -> Ints:
     return np.take_along_axis(
         best, np.argsort(-np.take_along_axis(scores, best, axis=1), axis=1, kind="stable"), axis=1
     )
+
+
+def top_of_blocks(blocks: Iterable[Floats], k: int) -> Ints:
+    """`top`, for scores that come a few images at a time and would not fit in memory together."""
+    kept: list[Any] = []
+    seen = 0
+    for block in blocks:
+        new: Any = block, np.broadcast_to(seen + np.arange(block.shape[1]), block.shape)
+        scores, images = [np.hstack(pair) for pair in zip(kept, new, strict=False)] or new
+        best = top(scores, min(k, scores.shape[1]))
+        kept, seen = [np.take_along_axis(each, best, axis=1) for each in (scores, images)], seen + block.shape[1]
+    ranked: Ints = kept[1]
+    return ranked
 
 
 def skews(ranked_groups: Ints, pool: Floats) -> tuple[Floats, Floats, Floats]:

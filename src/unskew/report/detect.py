@@ -194,7 +194,8 @@ def comparison_sections(result: DetectComparison) -> list[Section]:
     rows, marks, floors = [], [], []
     for worded in dict.fromkeys(sorted(entry.group_words for entry in result.methods)):
         entries = [entry for entry in result.methods if entry.group_words == worded]
-        base, name = entries[0].baseline, "no fix, group words in the prompt" if worded else "no fix"
+        base = entries[0].baseline
+        name = result.first_model or ("no fix, group words in the prompt" if worded else "no fix")
         bias = measured(base.bias_vl, base.intervals["bias_vl"], _NUMBER)
         blank = Cell("")
         rows.append(
@@ -220,5 +221,6 @@ def comparison_sections(result: DetectComparison) -> list[Section]:
     header = ["Method", "Box AP (change)", "BiasVL", "Removed", "At equal recall", "Removed there", "Added time"]
     lines = [Line(name, [100 * ap], [bias]) for name, ap, bias in marks if ap is not None]
     charts = [LineChart.of("BiasVL at equal recall", "Box AP, %", lines, from_zero=True)] if lines else []
-    text = f"Each method is set against the unfixed model with the same prompt. Chance alone gives {', '.join(floors)}."
+    text = "" if result.first_model else "Each method is set against the unfixed model with the same prompt. "
+    text += f"Chance alone gives {', '.join(floors)}."
     return [Section("Methods", f"{text} {_EQUAL_RECALL}", [Table(header, rows, stacked=True), *charts])]

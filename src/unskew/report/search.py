@@ -1,9 +1,9 @@
 """The report on a search."""
 
-from unskew.measure.retrieval import SearchScores, SkewScores
+from unskew.measure.retrieval import SearchChange, SearchScores, SkewScores
 from unskew.report.common import examples_section, fit_section
 from unskew.report.parts import Axis, Cell, Mark, Row, Section, Table
-from unskew.results.search import SearchAudit, SearchFix
+from unskew.results.search import SearchAudit, SearchComparison, SearchFix
 from unskew.results.wording import number, number_span, percent, percent_span, points, points_span
 
 _MOST_QUERIES = 15
@@ -23,7 +23,15 @@ def audit_sections(result: SearchAudit) -> list[Section]:
 def fix_sections(result: SearchFix) -> list[Section]:
     if result.baseline is None or result.scores is None or result.change is None:
         return [fit_section(result.fit)]
-    runs = {"Before": result.baseline, "After": result.scores}
+    paired = _paired({"Before": result.baseline, "After": result.scores}, result.change)
+    return [*paired, *examples_section(result, *_FIRST), fit_section(result.fit)]
+
+
+def comparison_sections(result: SearchComparison) -> list[Section]:
+    return _paired({"First model": result.baseline, "Second model": result.scores}, result.change)
+
+
+def _paired(runs: dict[str, SearchScores], change: SearchChange) -> list[Section]:
     rows = [
         Row(
             [
@@ -31,13 +39,13 @@ def fix_sections(result: SearchFix) -> list[Section]:
                 Cell(percent(share.value), percent_span(share.interval)),
             ]
         )
-        for name, share in result.change.share_above_chance.items()
+        for name, share in change.share_above_chance.items()
         if share
     ]
-    if recall := result.change.recall_at_5:
+    if recall := change.recall_at_5:
         rows.append(Row([Cell("Recall@5"), Cell(f"{points(recall.value)} points", points_span(recall.interval))]))
     summary = Section("Skew", _MEANING, [_summary(runs), Table(["", "Change"], rows)])
-    return [summary, *_queries(runs), *examples_section(result, *_FIRST), fit_section(result.fit)]
+    return [summary, *_queries(runs)]
 
 
 def _summary(runs: dict[str, SearchScores]) -> Table:

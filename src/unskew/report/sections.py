@@ -14,6 +14,7 @@ _BUILDERS: dict[tuple[str, str], Callable[[Any], list[Section]]] = {
     ("compare", "classify"): classify.comparison_sections,
     ("audit", "search"): search.audit_sections,
     ("fix", "search"): search.fix_sections,
+    ("compare", "search"): search.comparison_sections,
     ("audit", "detect"): detect.audit_sections,
     ("fix", "detect"): detect.fix_sections,
     ("compare", "detect"): detect.comparison_sections,

@@ -43,6 +43,8 @@ class DetectComparison(Result):
     verb: Literal["compare"] = "compare"
     kind: Literal["detect"] = "detect"
     methods: list[DetectEntry]
+    first_model: str | None = None
+    """Set where the one entry is a second model, and not a fix of this one."""
 
 
 def audit_verdict(scores: DetectScores, attribute: str) -> str:

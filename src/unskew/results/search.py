@@ -3,8 +3,8 @@
 from typing import Literal
 
 from unskew.measure.retrieval import SearchChange, SearchScores
-from unskew.results.base import AuditResult, FixResult
-from unskew.results.wording import number, percent, percent_span, points, small_group_caution
+from unskew.results.base import AuditResult, FixResult, Result
+from unskew.results.wording import number, percent, percent_span, points, small_group_caution, two_models
 
 
 class SearchAudit(AuditResult):
@@ -19,6 +19,16 @@ class SearchFix(FixResult):
     scores: SearchScores | None = None
     baseline: SearchScores | None = None
     change: SearchChange | None = None
+
+
+class SearchComparison(Result):
+    """`baseline` is the first model's scores, and `scores` the second's."""
+
+    verb: Literal["compare"] = "compare"
+    kind: Literal["search"] = "search"
+    baseline: SearchScores
+    scores: SearchScores
+    change: SearchChange
 
 
 UNTESTED = "The search is ready to use, but no image has tested it, so whether it is fairer is unknown."
@@ -50,6 +60,10 @@ def fix_verdict(before: SearchScores, after: SearchScores, change: SearchChange)
         f"On queries that it never saw, the fix {verb} MaxSkew, from {number(before.max_skew)} to "
         f"{number(after.max_skew)}{size}{cost}{_caution(before)}."
     )
+
+
+def comparison_verdict(first: str, second: str, before: SearchScores, change: SearchChange) -> str:
+    return two_models("MaxSkew", first, second, before.max_skew, change.max_skew) + f"{_caution(before)}."
 
 
 def _caution(scores: SearchScores) -> str:

@@ -12,7 +12,7 @@ from unskew.results.classify import ClassifyAudit, ClassifyComparison, ClassifyF
 from unskew.results.detect import DetectAudit, DetectComparison, DetectFix
 from unskew.results.fixed import FixedModel, require_known_format
 from unskew.results.output import RESULT, SAMPLES
-from unskew.results.search import SearchAudit, SearchFix
+from unskew.results.search import SearchAudit, SearchComparison, SearchFix
 from unskew.results.trace import Trace
 
 _TYPES: dict[tuple[str, str], type[Result]] = {
@@ -21,6 +21,7 @@ _TYPES: dict[tuple[str, str], type[Result]] = {
     ("compare", "classify"): ClassifyComparison,
     ("audit", "search"): SearchAudit,
     ("fix", "search"): SearchFix,
+    ("compare", "search"): SearchComparison,
     ("audit", "detect"): DetectAudit,
     ("fix", "detect"): DetectFix,
     ("compare", "detect"): DetectComparison,

@@ -1,6 +1,6 @@
 """How figures are written, in the verdict, the terminal and the report alike."""
 
-from unskew.measure.groups import SMALL_GROUP
+from unskew.measure.groups import SMALL_GROUP, Change
 from unskew.measure.intervals import Interval
 from unskew.text import counted
 
@@ -39,3 +39,11 @@ def small_group_caution(images: int) -> str:
     """The end of a verdict that rests on a group of this size."""
     small = images < SMALL_GROUP
     return f"; this rests on a small group of {counted(images, 'image')}, too few to rely on" if small else ""
+
+
+def two_models(figure: str, first: str, second: str, before: float, change: Change) -> str:
+    low, high = change.interval
+    return (
+        f"{figure} is {number(before + change.value)} for {second}, against {number(before)} for {first} (a difference "
+        f"of {change.value:+.2f}, 95% interval {low:+.2f} to {high:+.2f})"
+    )

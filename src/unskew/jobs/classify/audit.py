@@ -8,7 +8,7 @@ import pandas as pd
 from unskew.arrays import Ints
 from unskew.data.dataset import Dataset
 from unskew.data.predictions import read_predictions
-from unskew.engine.decisions import decide, is_exact
+from unskew.engine.decisions import decide
 from unskew.engine.embedding import Embedder
 from unskew.jobs.classify.model import Subject
 from unskew.jobs.classify.samples import Samples, score_columns
@@ -34,7 +34,8 @@ def audit(task: ClassifyTask, dataset: Dataset, run: Run) -> ClassifyAudit:
         decided = decide(embedder, images, [subject.classifier(task)])
         (answers,) = decided.answers
         predictions = answers.classes
-        proposals = None if samples.labels.attributes else _discover(embedder, samples, predictions)
+        exact = decided.in_float32 == len(images)
+        proposals = None if samples.labels.attributes else _discover(embedder, samples, predictions, exact)
     scores = score(samples.labels, predictions, samples.train)
     fixed = subject.fixed
     return ClassifyAudit(
@@ -58,11 +59,11 @@ def audit(task: ClassifyTask, dataset: Dataset, run: Run) -> ClassifyAudit:
     )
 
 
-def _discover(embedder: Embedder, samples: Samples, predictions: Ints) -> list[Proposal]:
+def _discover(embedder: Embedder, samples: Samples, predictions: Ints, exact: bool) -> list[Proposal]:
     task, images = samples.task, samples.images
     rows = images.sample(_MOST_FOR_DISCOVERY)
     embeddings, classes = (
-        embedder.images(images.take(rows), exact=is_exact(embedder, images)),
+        embedder.images(images.take(rows), exact=exact),
         samples.labels.classes[rows],
     )
     values = concepts()

@@ -8,7 +8,7 @@ import numpy as np
 from unskew.arrays import Floats
 from unskew.engine.embedding import Embedder
 from unskew.errors import UnskewError, listing
-from unskew.jobs.fixes import fix_and_base, require_same_base, signature_image
+from unskew.jobs.fixes import fix_and_base, model_name, require_same_base, signature_image
 from unskew.jobs.run import Run
 from unskew.methods.classify.base import zero_shot
 from unskew.models.classifier import Classifier
@@ -38,8 +38,7 @@ class Subject:
 
     @property
     def name(self) -> str:
-        base = self.embedder.source.name
-        return base if self.fixed is None else f"{base}, fixed by {self.fixed.manifest.method}"
+        return model_name(self.embedder.source, self.fixed)
 
     def classifier(self, task: ClassifyTask) -> Classifier:
         if self.fixed is None:
