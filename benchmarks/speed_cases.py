@@ -90,8 +90,9 @@ def bird_table(data, count):
 def resized(data, folder, size, count):
     """With grain, since a smooth enlargement would decode far faster than a photo."""
     table, grain = bird_table(data, count), np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), dtype=np.uint8)
+    grain = Image.fromarray(grain)
     for index, path in enumerate(table.path):
-        Image.blend(Image.open(path).resize(size), Image.fromarray(grain), 0.05).save(
+        Image.blend(Image.open(path).resize(size, Image.Resampling.BILINEAR), grain, 0.05).save(
             folder / f"{index}.jpg", quality=90
         )
     table.assign(path=[f"{index}.jpg" for index in range(count)]).to_csv(folder / "table.csv", index=False)

@@ -21,12 +21,15 @@ def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: fl
 
 def attend(query: Tensor, key: Tensor, value: Tensor, tap: Tap, mask: Tensor | None = None) -> Tensor:
     """From batch × heads × tokens × width to batch × tokens × (heads · width). `mask` is added to the logits."""
+    reduced = query.dtype == torch.bfloat16
     if tap.kind == "weights":
         if (weights := tap.whole("weights")) is None:
             weights = tap("weights", attention_weights(query, key, mask).to(value.dtype))
         heads = weights @ value
-    elif mask is None and query.shape[2] >= _LONG and _slow_fused_attention(query):
-        at_once = query.dtype == torch.bfloat16 and query.shape[2] < _LONGER_THAN_CACHE
+    elif mask is not None and torch.is_grad_enabled() and reduced and _slow_fused_attention(query):
+        heads = attention_weights(query, key, mask).to(value.dtype) @ value
+    elif mask is None and query.shape[2] >= _LONG and not torch.is_grad_enabled() and _slow_fused_attention(query):
+        at_once = reduced and query.shape[2] < _LONGER_THAN_CACHE
         heads = (_image_by_image if at_once else _head_by_head)(query, key, value)
     else:
         heads = F.scaled_dot_product_attention(query, key, value, attn_mask=mask)
@@ -35,11 +38,7 @@ def attend(query: Tensor, key: Tensor, value: Tensor, tap: Tap, mask: Tensor | N
 
 def _slow_fused_attention(query: Tensor) -> bool:
     """torch's own kernel multiplies with MKL, or with AMX where there is any."""
-    return (
-        uses_onednn(query.device, query.dtype)
-        and not torch.is_grad_enabled()
-        and not torch.cpu._is_amx_tile_supported()
-    )
+    return uses_onednn(query.device, query.dtype) and not torch.cpu._is_amx_tile_supported()
 
 
 def _image_by_image(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
