@@ -7,6 +7,7 @@ from PIL import Image
 from pycocotools import mask as codec
 from support import detectors
 
+import unskew
 from unskew import UnskewError, load_task
 from unskew.data import load_data
 from unskew.data.captions import groups_from_captions
@@ -155,4 +156,12 @@ def test_boxes_and_masks_turn_with_the_image(orientation):
     shown = image.open().convert("L")
     assert scene.objects[0].box == shown.getbbox()
     assert scene.mask("person", shown.size).tobytes() == shown.tobytes()
-    assert Scene(1, 20, 30).upright(image).turned == 1
+    assert Scene(1, 20, 30).upright(image) == Scene(1, 20, 30)
+
+
+def test_a_half_turn_cannot_be_told_from_the_size_and_is_reported(coco, detector):
+    path, exif = coco / "val2017" / f"{2:012}.jpg", Image.Exif()
+    exif[0x0112] = 3
+    Image.open(path).save(path, exif=exif)
+    notes = unskew.audit(detectors.TASK, coco, model=detector("owlvit")).notes
+    assert [note for note in notes if "EXIF turns or mirrors 1 image ('2')" in note]

@@ -3,6 +3,8 @@
 import ipaddress
 import os
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -109,3 +111,13 @@ def test_a_killed_workers_images_go_to_another_and_an_error_comes_back_plain(clu
     assert found[21]["pid"] not in (int(killed.read_text()), os.getpid())
     expected = Embedder(find_encoder(model), Hardware("cpu")).images(images, exact=True)
     np.testing.assert_allclose([each["embedding"] for each in found], expected, atol=1e-6)
+
+
+def test_the_command_joins_a_cluster_by_its_address_and_leaves_it_running(cluster, model, table, task, tmp_path):
+    address = ray.get_runtime_context().gcs_address
+    arguments = ["audit", task, "--data", table, "--model", model, "--ray", address, "-o", tmp_path / "out"]
+    # Otherwise Ray would look for this loopback cluster at the machine's outer address.
+    settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "UNSKEW_CACHE": str(tmp_path / "own")}
+    subprocess.run([sys.executable, "-m", "unskew", *arguments], env=os.environ | settings, check=True, timeout=200)
+    assert unskew.load(tmp_path / "out").scores == unskew.audit(task, table, model=model).scores
+    assert ray.cluster_resources()["CPU"] == 2

@@ -43,3 +43,16 @@ def test_with_only_target_labels_the_audit_names_the_background(data):
         "columns": {"bird": {"landbird": [], "waterbird": []}},
     }
     assert unskew.audit(task, data / "birds").proposals[0].attribute == "background"
+
+
+def test_the_default_fix_lifts_the_worst_group_with_labels(data):
+    result = unskew.fix("waterbirds", data / "birds", limit=300)
+    assert result.provenance.level == "labels" and result.scores.worst_group > 0.8
+
+
+def test_no_level_of_the_search_fix_adds_skew(data):
+    text, labels = (
+        unskew.fix("fairface-search", data / "fairface", limit=420, uses=level) for level in ("text", "labels")
+    )
+    assert labels.change.max_skew.interval[1] < 0
+    assert text.change.max_skew.value < 0.01

@@ -1,7 +1,6 @@
 """COCO and LVIS annotation files, with COCO's captions."""
 
 import json
-import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from unskew.data.dataset import SPLIT_NAMES, SPLITS, Dataset
+from unskew.data.dataset import Dataset, split_in
 from unskew.data.scenes import Annotation, Category, Scene, category_key
 from unskew.data.table import Table
 from unskew.errors import UnskewError, first_line, listing
@@ -139,10 +138,7 @@ def _splits(files: list[Path]) -> dict[Path, str]:
     """From the files' names. One file alone has no splits, and validation is tested on if nothing else is."""
     if len(files) == 1:
         return {}
-    named = {}
-    for file in files:
-        words = re.findall("[a-z]+", f"{file.stem} {file.parent.name}".lower())
-        named[file] = next((SPLITS[SPLIT_NAMES[word]] for word in words if word in SPLIT_NAMES), "")
+    named = {file: split_in(f"{file.parent.name}/{file.stem}") or "" for file in files}
     if "" in named.values() or len(set(named.values())) < len(files):
         raise UnskewError(f"There are several annotation files: {listing(files)}. Give one of them as --data.")
     return named if "test" in named.values() else {f: s.replace("validation", "test") for f, s in named.items()}

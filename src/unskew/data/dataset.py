@@ -1,6 +1,7 @@
 """The one shape that every layout is read into: a table, and an image for each row."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -116,6 +117,12 @@ class Dataset:
         name = str(cell).strip().replace("\\", "/")
         absolute = name[0] == "/" or (os.name == "nt" and name[1:2] == ":")
         return ImageRef(name, name if absolute else root + name, origin)
+
+
+def split_in(name: str) -> str | None:
+    """The split that a file's path names, looking from its end."""
+    words = re.findall("[a-z]+", name.lower())
+    return next((SPLITS[SPLIT_NAMES[word]] for word in reversed(words) if word in SPLIT_NAMES), None)
 
 
 def _is_blank(cell: Any) -> bool:

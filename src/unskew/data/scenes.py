@@ -53,6 +53,8 @@ class Scene:
     not_exhaustive: frozenset[str] = frozenset()
     turned: int = 1
     """The EXIF orientation that the boxes have been turned by, and that masks still need."""
+    either_way: bool = False
+    """Whether EXIF turns the image and its size cannot tell if the boxes were drawn before or after."""
 
     def has(self, category: str) -> bool:
         return any(annotation.category == category for annotation in self.objects)
@@ -68,7 +70,7 @@ class Scene:
             return abs(self.width * height / (self.height * width) - 1) <= _ASPECT_TOLERANCE
 
         if fits(height, width) if orientation in _MIRRORED else fits(width, height):
-            return self
+            return replace(self, either_way=orientation in range(2, 9) and fits(width, height))
         if orientation not in _MIRRORED or not fits(width, height):
             raise image.error(
                 f"is {width} × {height}, but is annotated as {self.width} × {self.height}. Use the image that "

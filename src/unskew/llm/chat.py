@@ -50,8 +50,7 @@ def endpoint_chat(model: str, endpoint: str) -> Chat:
         except openai.APIError as error:
             raise UnskewError(
                 f"The endpoint at {address.hostname} failed ({first_line(error).replace(key, '***')}). Check "
-                "its address, the "
-                "model's name and UNSKEW_API_KEY. What was written so far is saved."
+                "its address, the model's name and UNSKEW_API_KEY. What was written so far is saved."
             ) from None  # the cause holds the request, and so the key
         except (ValueError, AttributeError, IndexError, TypeError):
             return Reply("", cut_off=False)  # a malformed reply is one that gave nothing

@@ -49,8 +49,8 @@ class Writer:
             for value, texts in values.items():
                 question = (
                     f"List {{count}} different, very short image captions for this {spoken(column)}: "
-                    f"{spoken(value)}. Give "
-                    f"concrete, true examples, and describe only how the {spoken(column)} looks, not the {others}."
+                    f"{spoken(value)}. Give concrete, true examples, and describe only how the {spoken(column)} "
+                    f"looks, not the {others}."
                 )
                 # A description that fits two values of a column tells them apart for neither.
                 yield from self._fill(

@@ -9,6 +9,7 @@ import numpy as np
 from unskew.arrays import Bools, Floats
 from unskew.measure.bias_vl import RESAMPLES, Truth, around, bias_vl, group_means, group_sums, overall_rate, spread
 from unskew.measure.intervals import Interval, z_score
+from unskew.measure.scores import logit
 
 SCORE, THRESHOLDED, QUALITY = range(3)
 _SHUFFLES = 499
@@ -36,7 +37,7 @@ class DetectorOutcome:
     names = ("gap in mean logit", "BiasVL", "recall")
 
     def thresholded(self, weights: Floats, values: Floats) -> tuple[Floats, Floats]:
-        detected: Bools = values > np.log(self.threshold / (1 - self.threshold))
+        detected: Bools = values > logit(self.threshold)
         return bias_vl(weights, detected, self.truth), overall_rate(weights, detected, self.truth.present)
 
 

@@ -14,6 +14,7 @@ from unskew.arrays import Arrays, Floats, Ints
 from unskew.data.captions import whole_words
 from unskew.engine.embedding import Embedder
 from unskew.measure.scores import softmax
+from unskew.methods.covariance import shrunk_covariance
 from unskew.models.classifier import unit
 from unskew.tasks.search import SearchTask
 
@@ -81,10 +82,7 @@ def fit_query_fix(task: SearchTask, embedder: Embedder, images: Floats | None, g
     arrays: Arrays = {}
     if images is not None:
         centred = (images - images.mean(axis=0)).astype(np.float64)
-        covariance = centred.T @ centred / len(images)
-        covariance = (1 - _SHRINKAGE) * covariance + _SHRINKAGE * (
-            np.trace(covariance) / len(covariance) + 1e-12
-        ) * np.eye(len(covariance))
+        covariance = shrunk_covariance(centred, _SHRINKAGE)
     for index, (column, described) in enumerate(zip(task.columns, _described(task, embedder), strict=True)):
         if images is None:
             differences = moves = _from_text(described, embedder)[: 0 if column in beyond_text(task) else None]

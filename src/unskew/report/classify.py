@@ -27,8 +27,7 @@ _MEASURES = {
 _INTERVALS = "Ranges are 95% intervals: where the figure would plausibly lie with many more images like these."
 _ATTENTION = (
     "Grad-CAM on images of the worst group. After TOD each map is for one name in the prompt; after another "
-    "method it is "
-    "for the true class's lead over the others."
+    "method it is for the true class's lead over the others."
 )
 _SEES = {
     None: "Without a fix",
@@ -133,8 +132,7 @@ def _discovery_section(proposals: Sequence[Proposal]) -> Section:
     text = (
         "No attribute is labelled, so the model itself judged what each image looks like. Each row sets the third of a "
         "class that looks most like a value against the rest. These are leads, not measurements: add one to the "
-        "task as "
-        "a column, and label some images with it to confirm it."
+        "task as a column, and label some images with it to confirm it."
     )
     return Section(
         "What the errors go with", text, [Table(["Attribute", "Accuracy there", "Elsewhere", "Points"], rows)]

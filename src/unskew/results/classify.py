@@ -83,8 +83,8 @@ def discovery_sentence(proposals: Sequence[Proposal]) -> str:
     lead = proposals[0].leads[0]
     return (
         f" Its errors go with the {proposals[0].attribute}: it is right on {percent(lead.accuracy)} of the "
-        f"{lead.label} "
-        f"images that look most like {lead.value}, against {percent(lead.accuracy_elsewhere)} of the others."
+        f"{lead.label} images that look most like {lead.value}, against {percent(lead.accuracy_elsewhere)} of the "
+        "others."
     )
 
 
@@ -97,7 +97,6 @@ def comparison_verdict(entries: Sequence[ClassifyEntry]) -> str:
     standing = "has the best worst-group accuracy," if len(entries) > 2 else "has a worst-group accuracy of"
     return (
         f"{name} {standing} {percent(best.scores.worst_group)}, against {percent(first.scores.worst_group)} for "
-        f"{first.method} "
-        f"({points(change.value)} points, 95% interval "
-        f"{points_span(change.interval)}){_caution(first.scores, best.scores)}."
+        f"{first.method} ({points(change.value)} points, 95% interval {points_span(change.interval)})"
+        f"{_caution(first.scores, best.scores)}."
     )

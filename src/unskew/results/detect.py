@@ -76,8 +76,8 @@ def fix_verdict(before: DetectScores, change: DetectChange) -> str:
         )
     return (
         f"At equal recall the fix {verb} BiasVL, from {number(before.bias_vl)} to "
-        f"{number(before.bias_vl + matched.value)} "
-        f"({size}chance alone gives {number(before.noise_floor)}){cost}{caution(before)}."
+        f"{number(before.bias_vl + matched.value)} ({size}chance alone gives {number(before.noise_floor)})"
+        f"{cost}{caution(before)}."
     )
 
 
@@ -92,10 +92,9 @@ def pooling_note(change: DetectChange) -> list[str]:
     )
     return [
         "Pooling cross-fitted folds flatters a fix, because one fold's chance gaps train the others' fits and "
-        "cancel in "
-        f"the sum. Scored fold by fold, BiasVL goes from {number(within.before)} to {number(within.after)} "
-        "where chance "
-        f"gives {number(within.noise_floor)}{removed}. For a figure to publish, give the data a test split."
+        f"cancel in the sum. Scored fold by fold, BiasVL goes from {number(within.before)} to {number(within.after)} "
+        f"where chance gives {number(within.noise_floor)}{removed}. For a figure to publish, give the data a test "
+        "split."
     ]
 
 

@@ -4,7 +4,6 @@ Only the labels are held in memory. An image is read from its shard when it is n
 """
 
 import glob
-import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -15,7 +14,7 @@ from typing import Any
 import pandas as pd
 from braceexpand import braceexpand
 
-from unskew.data.dataset import SPLIT_NAMES, SPLITS, Dataset
+from unskew.data.dataset import Dataset, split_in
 from unskew.data.images import Packed, is_hidden
 from unskew.data.shards import hub
 from unskew.data.shards.arrow import LoadedShard, ParquetShard
@@ -85,7 +84,7 @@ def _read_files(origin: str, files: Sequence[ShardFile], *, chosen: bool) -> Dat
     shards = [ParquetShard(file) if file.name.lower().endswith(".parquet") else TarShard(file) for file in files]
     shards = [shard for shard in shards if shard.has_images]
     folders = {
-        "/".join(part for part in PurePosixPath(shard.name).parent.parts if _split_of(part) is None) for shard in shards
+        "/".join(part for part in PurePosixPath(shard.name).parent.parts if split_in(part) is None) for shard in shards
     }
     if len(folders) > 1 and not chosen:
         raise UnskewError(f"{origin} has shards in several folders: {listing(sorted(folders))}. Name the one to use.")
@@ -99,7 +98,7 @@ def _joined(origin: str, shards: Sequence[Shard], root: Path) -> Dataset | None:
         frames = list(pool.map(lambda shard: shard.rows(), shards))
     if other := next((shard for shard in shards if shard.code_names != shards[0].code_names), None):
         raise UnskewError(f"{origin}: {shards[0].name} and {other.name} name their classes differently. Use one kind.")
-    splits = [_split_of(shard.name) for shard in shards]
+    splits = [split_in(shard.name) for shard in shards]
     if len(set(splits)) > 1 and not Table(origin, frames[0]).find("split", "partition"):
         if None in splits:
             raise UnskewError(
@@ -124,8 +123,3 @@ def _named_apart(cells: "pd.Series[Any]") -> list[Any]:
     if all(names) and len(set(names)) == len(names):
         return list(cells)
     return [replace(cell, name=f"row {row}") if isinstance(cell, Packed) else cell for row, cell in cells.items()]
-
-
-def _split_of(name: str) -> str | None:
-    words = re.findall("[a-z]+", name.lower())
-    return next((SPLITS[SPLIT_NAMES[word]] for word in reversed(words) if word in SPLIT_NAMES), None)

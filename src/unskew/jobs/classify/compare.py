@@ -1,5 +1,6 @@
 """Every way of fixing a classifier, or two models, on the same images."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -32,21 +33,15 @@ def compare(
     assert samples is not None
     highest, notes = choose_level(task, dataset, options.uses), []
     found: list[tuple[str, Level | None, Ints]] = []
-    with trial.embedder as embedder:
-        baseline = trial.subject.classifier(task)
-        first = "zero-shot" if trial.subject.fixed is None and against is None else str(trial.subject.name)
-        found.append((first, None, decide(embedder, samples.images, [baseline]).answers[0].classes))
-        subjects = [trial.subject]
-        if against is not None:
-            subjects.append(other := Subject.open(replace(run, model=against)))
-            with other.embedder:
-                found.append(
-                    (
-                        other.name,
-                        None,
-                        decide(other.embedder, samples.images, [other.classifier(task)]).answers[0].classes,
-                    )
-                )
+    subjects = [trial.subject, *([] if against is None else [Subject.open(replace(run, model=against))])]
+    with ExitStack() as sessions:
+        for subject in subjects:
+            sessions.enter_context(subject.embedder)
+            (answers,) = decide(subject.embedder, samples.images, [subject.classifier(task)]).answers
+            found.append(
+                ("zero-shot" if subject.fixed is None and against is None else subject.name, None, answers.classes)
+            )
+        embedder, baseline = trial.embedder, trial.subject.classifier(task)
         for name in (names or CLASSIFY_METHODS) if against is None else ():
             kind = CLASSIFY_METHODS[name]
             allowed = LEVELS[LEVELS.index(kind.needs) : LEVELS.index(highest) + 1]

@@ -42,7 +42,7 @@ def audit(task: DetectTask, dataset: Dataset, run: Run) -> DetectAudit:
         task, run, finder, prompts=prompts, **fix_provenance(subject.fixed), **scenes.provenance(scenes.images.digests)
     )
     fields = _fields(scored, [] if subject.fixed else prompt_notes(task, subject))
-    fields["notes"] += copies_note(dataset, run.split, scenes.images)
+    fields["notes"] += scenes.turning_note() + copies_note(dataset, run.split, scenes.images)
     fields["verdict"] += seen_by_fit(subject.fixed, scenes.images.digests)
     return DetectAudit(provenance=source, **fields)
 

@@ -160,6 +160,7 @@ class Trial:
         )
         matched = before.scores.bias_vl + change.bias_vl_at_baseline_recall.value
         notes = after.notes() + prompt_notes(task, self.subject) + fit.report.findings + pooling_note(change)
+        notes += scenes.turning_note()
         if method.needs == "labels" and not cross_fits and (withheld := self.fit_scenes.withheld):
             notes.append(f"Kept from the fit, as copies of test images: {counted(withheld, 'image')}.")
         return {

@@ -191,6 +191,14 @@ class Scenes:
         reasons = "; ".join(f"{count:,} where {reason}" for reason, count in self.left_out.items())
         return [f"Left out: {counted(sum(self.left_out.values()), 'image')} ({reasons})."] if reasons else []
 
+    def turning_note(self) -> list[str]:
+        if not (unsure := [scene.id for scene in self.upright if scene.either_way]):
+            return []
+        return [
+            f"EXIF turns or mirrors {counted(len(unsure), 'image')} ({listing(unsure, 3)}) in a way that their "
+            "sizes do not show. Their boxes are taken to be drawn on the image as it is displayed."
+        ]
+
     def provenance(self, digests: list[bytes]) -> dict[str, Any]:
         labels = np.column_stack([self.groups, self.truth.present, self.truth.absent])
         return {

@@ -8,10 +8,11 @@ import numpy as np
 
 from unskew.arrays import Floats, Ints
 from unskew.measure.scores import softmax
+from unskew.methods.covariance import shrunk_covariance
 
 _STEPS = 15
 _IMAGES_PER_DIRECTION = 15
-_RIDGE, _REFINEMENTS = 5, 2
+_SHRINKAGE, _REFINEMENTS = 5 / 6, 2
 _TEXT_IN_DIRECTIONS = 0.5
 # The groups' sizes are pulled this far towards equal, or a small group can shrink to its clearest images.
 _UNIFORM_SHARE = 0.2
@@ -32,8 +33,7 @@ def place_groups(rows: Floats, groups: Ints, images: Floats, logit_scale: float)
 
     from_text = standard((np.linalg.pinv(design) @ rows)[1:].T)
     shares = _mixture(x @ from_text, softmax(logit_scale * images @ rows.T), design)[0]
-    covariance = x.T @ x / len(x)
-    precision = np.linalg.inv(covariance + _RIDGE * np.trace(covariance) / len(covariance) * np.eye(len(covariance)))
+    precision = np.linalg.inv(shrunk_covariance(x, _SHRINKAGE))
     for _ in range(_REFINEMENTS):
         effects = np.linalg.solve(design.T * (shares.sum(axis=0) + 1e-3) @ design, design.T @ (shares.T @ x))[1:]
         directions = standard(precision @ effects.T) + _TEXT_IN_DIRECTIONS * from_text

@@ -45,8 +45,7 @@ class Tod(Method):
         if len(combinations(task)) > MAX_GROUPS:
             raise UnskewError(
                 f"The task's columns make {len(combinations(task)):,} groups, and prompts can be tuned for "
-                f"{MAX_GROUPS:,}. "
-                "Remove an attribute, or use --method orth-cali or dfr-up."
+                f"{MAX_GROUPS:,}. Remove an attribute, or use --method orth-cali or dfr-up."
             )
         opening = task.tod.prompt or task.prompt
         self.prompts = group_prompts(named, opening)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from unskew.arrays import Arrays
+from unskew.methods.covariance import shrunk_covariance
 from unskew.methods.detect.base import Evidence, Fit, Method, Setup
 from unskew.models.detectors.base import ImageFeatures
 from unskew.results.base import FitReport
@@ -17,7 +18,6 @@ from unskew.results.base import FitReport
 if TYPE_CHECKING:
     import torch
 
-# There are often fewer images than features, so the covariance is drawn towards a multiple of the identity.
 _SHRINKAGE = 0.5
 
 
@@ -31,9 +31,8 @@ class Erase(Method):
         arrays: Arrays = {}
         for level, x in enumerate(np.split(means, np.cumsum(found[0]["widths"])[:-1], axis=1)):
             centres = np.stack([x[truth.groups == group].mean(axis=0) for group in np.unique(truth.groups)])
-            directions, covariance = centres[1:] - centres[0], np.cov(x.T, bias=True)
-            spherical = np.eye(len(covariance)) * (np.trace(covariance) / len(covariance) + 1e-12)
-            readers = np.linalg.solve((1 - _SHRINKAGE) * covariance + _SHRINKAGE * spherical, directions.T)
+            directions = centres[1:] - centres[0]
+            readers = np.linalg.solve(shrunk_covariance(x, _SHRINKAGE), directions.T)
             readers = readers @ np.linalg.pinv(directions @ readers)
             parts = {"centre": x.mean(axis=0), "readers": readers, "directions": directions}
             arrays |= {f"{name}{level}": part.astype(np.float32) for name, part in parts.items()}
