@@ -171,6 +171,7 @@ def comparison_sections(result: ClassifyComparison) -> list[Section]:
             if entry.level == level
         ]
         if rows:
+            title = "The two models" if level is None and len(rows) > 1 else title
             text = (
                 ""
                 if sections

@@ -130,7 +130,7 @@ def _outcome(
     notes = searched.notes(after)
     if cross_fit is not None:
         notes.append(
-            "Pooling cross-fitted folds flatters a fix a little, since their chance differences cancel. For a "
+            "Pooling cross-fitted folds flatters a fix, since their chance differences cancel. For a "
             "figure to publish, give the data a test split."
         )
     return {
