@@ -9,7 +9,7 @@ import open_clip
 import torch
 from PIL import Image
 
-# Of 1, 2, 4, 8 and 32, the fastest on two cores.
+# Of 2, 4, 8 and 32, the fastest for RN50 under autocast on two cores, and within a tenth of it in float32.
 BATCH_SIZE = 8
 
 job = json.loads(Path(sys.argv[1]).read_text())

@@ -66,7 +66,7 @@ class ImageRef:
 
     name: str
     content: str | Path | bytes | Packed | Image.Image
-    """A table's paths are kept as text, since a million Path objects take seconds and half a gigabyte."""
+    """A table's paths are kept as text, since a million Path objects are slow to make."""
     origin: str = ""
     """The table and row that named it, for messages."""
 

@@ -84,7 +84,7 @@ class Cluster(Generic[Model]):
         (size,) = self._on_runtime([lambda remote: remote.loop(shared, exact).round_size])
 
         def task(some: list[Job]) -> _Task:
-            some = [job._replace(image=job.image.unpacked()) for job in some]
+            some = [job.unpacked() for job in some]
             return lambda remote: [each for batch in remote.loop(shared, exact)(some) for each in batch]
 
         # Whole batches, so that each image has the company that it would have in one process.

@@ -13,7 +13,7 @@ from unskew.arrays import Arrays, Floats, Ints
 from unskew.data.images import ImageSet
 from unskew.engine.progress import progress
 from unskew.engine.session import Session
-from unskew.engine.worker import ImageWork
+from unskew.engine.worker import ImageWork, in_batches
 from unskew.errors import UnskewError
 from unskew.models.base import DualEncoder, ModelSource
 from unskew.models.encoders import find_encoder
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 # On a CPU, small batches keep the activations in its caches.
 _IMAGE_BATCH = {"cpu": 4, "accelerator": 128}
 _TEXT_BATCH = {"cpu": 64, "accelerator": 1024}
-# In reduced precision a large JPEG is decoded at this many times the model's resolution or more. That moves an
-# embedding less than the rounding does, and float32 still decodes every pixel.
+# In reduced precision a large JPEG is decoded at this many times the model's resolution or more. Close calls are
+# redone in float32, which decodes every pixel.
 _OVERSAMPLING = 3
 
 
@@ -84,7 +84,7 @@ class Embedder(Session[DualEncoder]):
 
         def compute(model: DualEncoder, dtype: torch.dtype) -> Arrays:
             encode, size = model.text_encoder(dtype), _TEXT_BATCH[self._kind]
-            batches = [distinct[start : start + size] for start in range(0, len(distinct), size)]
+            batches = in_batches(distinct, size)
             parts = []
             with progress("Encoding texts", len(distinct)) as advance:
                 for part in self.runtime.run(batches, lambda batch: batch, lambda batch: encode(batch).cpu().numpy()):

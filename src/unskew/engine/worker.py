@@ -49,6 +49,9 @@ class Job(NamedTuple):
     image: ImageRef
     digest: bytes
 
+    def unpacked(self) -> Job:
+        return self._replace(image=self.image.unpacked())
+
 
 Finished = list[tuple[int, bytes]]
 """Some jobs' positions, each with its saved arrays."""
@@ -101,8 +104,7 @@ class Loop:
 
     def __call__(self, jobs: Iterable[Job]) -> Generator[Finished]:
         # A shard is read here, in order. Only the decoding is spread over the threads.
-        unpacked = (job._replace(image=job.image.unpacked()) for job in jobs)
-        batches = in_batches(unpacked, self._work.batch_size)
+        batches = in_batches(map(Job.unpacked, jobs), self._work.batch_size)
         return self._runtime.run(batches, self._prepare, self._compute, self._work.most_threads)
 
     def _prepare(self, jobs: list[Job]) -> tuple[list[Job], Any]:

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from unskew.data.dataset import Dataset
 from unskew.errors import UnskewError, listing
-from unskew.options import Hardware, Level, Precision, Split
+from unskew.options import BEST_AT_HAND, Hardware, Level, Precision, Split
 
 LEVELS: tuple[Level, ...] = get_args(Level)
 FOLDS = 5
@@ -19,7 +19,7 @@ class Run:
     split: Split = "test"
     limit: int | None = None
     seed: int = 0
-    hardware: Hardware = field(default_factory=Hardware)
+    hardware: Hardware = BEST_AT_HAND
     captions: Any = None
     """For a search: captioned images that test how well it finds."""
 

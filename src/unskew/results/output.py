@@ -64,7 +64,7 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
 
     safe = frame.rename(columns=dict(zip(frame.columns, _as_text(pd.Series(frame.columns), "'"), strict=True)))
     for column in safe.columns:
-        if pd.api.types.is_float_dtype(safe[column]):  # pandas' own formatting takes five times as long
+        if pd.api.types.is_float_dtype(safe[column]):  # pandas' own formatting is far slower
             safe[column] = ["" if isnan(value) else f"{value:.6g}" for value in safe[column].tolist()]
         elif not pd.api.types.is_numeric_dtype(safe[column]):
             safe[column] = _as_text(safe[column], "./" if column == "path" else "'")  # a path stays a path

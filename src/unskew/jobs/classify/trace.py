@@ -136,7 +136,7 @@ def _circuit(stored: Classifier | None, model: DualEncoder, dtype: torch.dtype) 
 
     def logits(image: Tensor, _: object) -> Tensor:
         rows = weight @ image[0].cpu() + bias
-        return rows.new_zeros(int(row_class[-1]) + 1).scatter_reduce(0, row_class, rows, "amax", include_self=False)
+        return rows.new_zeros(stored.classes).scatter_reduce(0, row_class, rows, "amax", include_self=False)
 
     return Circuit(model.image_chain(dtype), Chain(keep, [], keep), Chain(logits, [], keep))
 

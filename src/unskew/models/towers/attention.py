@@ -42,7 +42,7 @@ def _slow_fused_attention(query: Tensor) -> bool:
 
 
 def _image_by_image(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """Twice as fast where all heads' weights stay in a core's cache, for about a seventh more rounding error."""
+    """Faster where all heads' weights stay in a core's cache, for about a seventh more rounding error."""
     heads = [
         ((q * query.shape[-1] ** -0.5 @ k.mT).softmax(dim=-1) @ v).transpose(0, 1)
         for q, k, v in zip(query, key, value, strict=True)
