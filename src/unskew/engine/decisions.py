@@ -12,16 +12,17 @@ from unskew.engine.embedding import Embedder
 from unskew.measure.scores import softmax
 from unskew.models.classifier import Classifier
 
-# Images that are run in both precisions, to learn how far this model's rounding moves a score on this data.
-_PROBES = 24
+# Images that are run in both precisions, to learn how far this model's rounding moves a score on this data. They are
+# the closest calls of a larger sample, which would mostly be redone anyway.
+_PROBES, _SAMPLED = 16, 128
 # With fewer images than this, preparing a second set of weights costs more than it saves.
 _FEWEST_FOR_REDUCED_PRECISION = 4 * _PROBES
 # A decision is redone if it was made by fewer than this many standard deviations of that movement.
-# Three is too few: so few probes can underestimate the movement, and its tails are heavy.
-_SAFE_MARGIN = 4.5
+# So few probes can underestimate the movement, and its tails are heavy.
+_SAFE_MARGIN = 4
 _RIVALS = 3
 # Past this share of close calls, as among very many similar classes, float32 alone is quicker.
-_MOST_WORTH_REDOING = 0.6
+_MOST_WORTH_REDOING = 0.5
 _MOST_CLASSES_WITH_SCORES = 100
 
 
@@ -72,10 +73,13 @@ def _decide_roughly(
     """Records what reduced precision gives, if that saves time, and returns the positions that need float32."""
     if embedder.runtime.precision == "float32" or len(images) < _FEWEST_FOR_REDUCED_PRECISION:
         return np.arange(len(images))
-    probes = images.sample(_PROBES)
-    some = images.take(probes)
-    exact, rounded = (embedder.images(some, exact=each, label="Measuring rounding") for each in (True, False))
-    checks = [(classifier, _close_calls(classifier, rounded, exact)) for classifier in classifiers]
+    sample = images.sample(_SAMPLED)
+    rounded = embedder.images(images.take(sample), label="Measuring rounding")
+    leads = np.array([_leads(each, each.row_scores(rounded)).min(axis=1) for each in classifiers])
+    closest = np.sort((leads / leads.max(axis=1, keepdims=True).clip(1e-12)).min(axis=0).argsort()[:_PROBES])
+    probes = sample[closest]
+    exact = embedder.images(images.take(probes), exact=True, label="Measuring rounding")
+    checks = [(classifier, _close_calls(classifier, rounded[closest], exact)) for classifier in classifiers]
     if np.any([is_close(each.row_scores(rounded)) for each, is_close in checks], axis=0).mean() > _MOST_WORTH_REDOING:
         return np.arange(len(images))
     redo = np.zeros(len(images), dtype=bool)
@@ -88,15 +92,20 @@ def _decide_roughly(
     return np.flatnonzero(redo)
 
 
+def _leads(classifier: Classifier, scores: Floats) -> Floats:
+    """How far each image's best row is ahead of each row of the other classes."""
+    lead: Floats = scores.max(axis=1, keepdims=True) - scores
+    lead[classifier.row_class[scores.argmax(axis=1)][:, None] == classifier.row_class] = np.inf
+    return lead
+
+
 def _close_calls(classifier: Classifier, rounded: Floats, exact: Floats) -> Callable[[Floats], Bools]:
     """Finds the images whose best row leads a row of another class by little more than rounding could explain."""
     moved = classifier.weight @ (classifier.features(rounded) - classifier.features(exact)).T
     most_noise = 2 * np.sqrt(np.mean(moved**2, axis=1)).max()
 
     def is_close(scores: Floats) -> Bools:
-        best = scores.argmax(axis=1)
-        lead = scores.max(axis=1, keepdims=True) - scores
-        lead[classifier.row_class[best][:, None] == classifier.row_class] = np.inf
+        best, lead = scores.argmax(axis=1), _leads(classifier, scores)
         close: Bools = lead.min(axis=1) < _SAFE_MARGIN * most_noise
         lead, best = lead[close], best[close]
         rivals = np.argpartition(lead, min(_RIVALS, lead.shape[1] - 1), axis=1)[:, :_RIVALS]

@@ -43,11 +43,11 @@ def _slow_fused_attention(query: Tensor) -> bool:
 
 def _image_by_image(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """Faster where all heads' weights stay in a core's cache, for about a seventh more rounding error."""
-    heads = [
-        ((q * query.shape[-1] ** -0.5 @ k.mT).softmax(dim=-1) @ v).transpose(0, 1)
-        for q, k, v in zip(query, key, value, strict=True)
-    ]
-    return torch.stack(heads).transpose(1, 2)
+    heads = torch.empty_like(value.transpose(1, 2), memory_format=torch.contiguous_format).transpose(1, 2)
+    for index, (q, k, v) in enumerate(zip(query, key, value, strict=True)):
+        logits = (q * q.shape[-1] ** -0.5).contiguous() @ k.contiguous().mT
+        heads[index] = logits.to_mkldnn().softmax(dim=-1).to_dense() @ v.contiguous()  # oneDNN's softmax is quicker
+    return heads
 
 
 def _head_by_head(query: Tensor, key: Tensor, value: Tensor) -> Tensor:

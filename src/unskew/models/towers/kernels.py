@@ -1,4 +1,4 @@
-"""Frozen linear and convolution layers with their activations fused in.
+"""Frozen linear layers with their activations fused in.
 
 On x86 they call oneDNN with weights laid out once, as torch.compile's frozen graphs do but with no
 compile time. That also avoids MKL, whose float32 products run at under half the rate on AMD processors.
@@ -34,6 +34,10 @@ def uses_onednn(device: torch.device, dtype: torch.dtype) -> bool:
     return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
+def post_op(activation: Activation) -> tuple[object, ...]:
+    return activation, [], "none" if activation == "gelu" else ""
+
+
 def product(left: Tensor, right: Tensor) -> Tensor:
     """left · rightᵀ, for two matrices that both change from call to call."""
     if torch.is_grad_enabled() or not (uses_onednn(left.device, left.dtype) and left.is_contiguous()):
@@ -55,9 +59,13 @@ class Linear:
         self._original, self._scale, self._dtype, self._activation = weight, scale, dtype, activation
         self._onednn = uses_onednn(weight.device, dtype)
         self._bias = None if bias is None else (bias * scale).to(dtype)
-        self._weight = (weight if scale == 1 else weight * scale).to(dtype)
-        if self._onednn:
-            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight.contiguous(), _TYPICAL_ROWS)
+        self._weight = self._packed() if self._onednn else self._rounded()
+
+    def _rounded(self) -> Tensor:
+        return (self._original if self._scale == 1 else self._original * self._scale).to(self._dtype)
+
+    def _packed(self) -> Any:
+        return torch.ops.mkldnn._reorder_linear_weight(self._rounded().contiguous(), _TYPICAL_ROWS)
 
     @classmethod
     def of(cls, weights: Weights, dtype: torch.dtype, activation: Activation = "none") -> "Linear":
@@ -74,8 +82,7 @@ class Linear:
         return self.fused(x, self._activation)
 
     def fused(self, x: Tensor, activation: Activation) -> Tensor:
-        algorithm = "none" if activation == "gelu" else ""
-        return cast(Tensor, torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, activation, [], algorithm))
+        return cast(Tensor, torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, *post_op(activation)))
 
     @cached_property
     def transposed(self) -> "Linear":
@@ -91,31 +98,3 @@ class _InputGradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
         return ctx.layer.transposed(gradients[0].contiguous()), None
-
-
-class Conv:
-    """A square convolution that keeps the size at stride 1, on channels-last input."""
-
-    def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype, stride: int = 1) -> None:
-        self.weight = weight.to(dtype).contiguous(memory_format=torch.channels_last)
-        self.bias = bias.to(dtype)
-        self._padding, self._stride = [weight.shape[-1] // 2] * 2, [stride] * 2
-        self._onednn = uses_onednn(weight.device, dtype)
-        # The best layout depends on the input's size, and oneDNN redoes a mismatched one on every call.
-        self._packed: dict[torch.Size, Tensor] = {}
-
-    def __call__(self, x: Tensor, *, relu: bool = True, add: Tensor | None = None) -> Tensor:
-        """`add` joins before the ReLU, and may be overwritten."""
-        x = x.to(self.weight.dtype)
-        if not self._onednn or torch.is_grad_enabled():
-            y = F.conv2d(x, self.weight, self.bias, self._stride, self._padding)
-            y = y if add is None else y.add_(add)
-            return y.relu_() if relu else y
-        geometry = (self._padding, self._stride, [1, 1], 1)
-        if x.shape[2:] not in self._packed:
-            self._packed[x.shape[2:]] = torch.ops.mkldnn._reorder_convolution_weight(self.weight, *geometry, x.shape)
-        operands = (x, self._packed[x.shape[2:]], self.bias, *geometry)
-        after: tuple[object, ...] = ("relu" if relu else "none", [], None)
-        if add is None:
-            return cast(Tensor, torch.ops.mkldnn._convolution_pointwise(*operands, *after))
-        return cast(Tensor, torch.ops.mkldnn._convolution_pointwise_.binary(add, *operands, "add", 1.0, *after))

@@ -1,11 +1,14 @@
 """CLIP's ResNet, with batch norm folded into the convolutions before any rounding."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unskew.models.circuit import IMAGE, Layer, SiteKind, Stage, Tap
-from unskew.models.towers.kernels import Conv, Linear
+from unskew.models.circuit import IMAGE, NO_TAP, Layer, SiteKind, Stage, Tap
+from unskew.models.towers.convolution import Conv
+from unskew.models.towers.kernels import Linear
 from unskew.models.towers.transformer import TransformerShape
 from unskew.models.weights import Weights
 
@@ -73,15 +76,29 @@ class AttentionPool:
         return self.out(tap("heads", heads))
 
 
+def _clouds() -> Tensor:
+    """Seeded noise with a photo's spectrum. As the typical input that rounding needs, it does as well as photos."""
+    noise = partial(torch.randn, generator=torch.Generator().manual_seed(0))
+    octaves = [noise(1, 1, side, side) + 0.4 * noise(1, 3, side, side) for side in (3, 7, 14, 28, 56, 112)]
+    return 0.45 * torch.cat([F.interpolate(octave, 224, mode="bilinear") for octave in octaves]).sum(0, keepdim=True)
+
+
 class ResNet:
     def __init__(self, weights: Weights, shape: TransformerShape, dtype: torch.dtype) -> None:
-        self.stem = [_folded(weights / f"conv{i}", weights / f"bn{i}", dtype, 2 if i == 1 else 1) for i in (1, 2, 3)]
+        # The model is sensitive to less than one grey level, so pixels are not rounded.
+        first = _folded(weights / "conv1", weights / "bn1", torch.float32, 2)
+        self.stem = [first, *(_folded(weights / f"conv{i}", weights / f"bn{i}", dtype) for i in (2, 3))]
         self.blocks = [
             Bottleneck(block, dtype, halves=stage > 1 and index == 0)
             for stage in (1, 2, 3, 4)
             for index, block in enumerate((weights / f"layer{stage}").numbered())
         ]
         self.pool = AttentionPool(weights / "attnpool", shape.heads)
+        if dtype != torch.float32:
+            with torch.enable_grad():  # the plain kernels, which lay out no weights for this one size
+                x = self.embed(_clouds().to(weights.device))
+                for block in self.blocks:
+                    x = block(x, NO_TAP)
 
     def embed(self, pixels: Tensor) -> Tensor:
         x = pixels.contiguous(memory_format=torch.channels_last)

@@ -31,22 +31,22 @@ def layer_norm(weights: Weights, eps: float) -> Callable[[Tensor], Tensor]:
 
 
 class Block:
-    def __init__(self, weights: Weights, shape: TransformerShape, dtype: torch.dtype) -> None:
+    def __init__(self, weights: Weights, shape: TransformerShape, dtype: torch.dtype, linear: type[Linear]) -> None:
         attention, mlp = weights / "attn", weights / "mlp"
         self.heads, self.neurons = shape.heads, mlp.shape("c_fc.weight")[0]
         self.norm1, self.norm2 = (
             layer_norm(weights / "ln_1", shape.eps),
             layer_norm(weights / "ln_2", shape.eps),
         )
-        self.qkv = Linear(attention["in_proj_weight"], attention["in_proj_bias"], dtype)
-        self.out = Linear.of(attention / "out_proj", dtype)
+        self.qkv = linear(attention["in_proj_weight"], attention["in_proj_bias"], dtype)
+        self.out = linear.of(attention / "out_proj", dtype)
         if shape.quick_gelu:
             # QuickGELU(x) is swish(1.702 x) / 1.702. With the factors in the weights, it is one fused step.
             slope = _QUICK_GELU_SLOPE
-            self.up = Linear(mlp["c_fc.weight"], mlp["c_fc.bias"], dtype, "swish", scale=slope)
-            self.down = Linear(mlp["c_proj.weight"], mlp["c_proj.bias"] * slope, dtype, scale=1 / slope)
+            self.up = linear(mlp["c_fc.weight"], mlp["c_fc.bias"], dtype, "swish", scale=slope)
+            self.down = linear(mlp["c_proj.weight"], mlp["c_proj.bias"] * slope, dtype, scale=1 / slope)
         else:
-            self.up, self.down = Linear.of(mlp / "c_fc", dtype, "gelu"), Linear.of(mlp / "c_proj", dtype)
+            self.up, self.down = linear.of(mlp / "c_fc", dtype, "gelu"), linear.of(mlp / "c_proj", dtype)
 
     def __call__(
         self, x: Tensor, tap: Tap = NO_TAP, mask: Tensor | None = None, keep: Callable[[Tensor], Tensor] | None = None
@@ -66,5 +66,5 @@ class Block:
         return Layer(component, f"layer {index + 1}", self.heads, self.neurons)
 
 
-def blocks(weights: Weights, shape: TransformerShape, dtype: torch.dtype) -> list[Block]:
-    return [Block(block, shape, dtype) for block in (weights / "transformer.resblocks").numbered()]
+def blocks(weights: Weights, shape: TransformerShape, dtype: torch.dtype, linear: type[Linear] = Linear) -> list[Block]:
+    return [Block(block, shape, dtype, linear) for block in (weights / "transformer.resblocks").numbered()]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from unskew.models.circuit import IMAGE, Stage
+from unskew.models.towers.convolution import TokenLinear
 from unskew.models.towers.kernels import Linear
 from unskew.models.towers.transformer import TransformerShape, blocks, layer_norm
 from unskew.models.weights import Weights
@@ -14,17 +15,18 @@ from unskew.models.weights import Weights
 class VisionTransformer:
     def __init__(self, weights: Weights, shape: TransformerShape, dtype: torch.dtype) -> None:
         self.patch_size = weights.shape("conv1.weight")[-1]
-        self.patches = Linear(weights["conv1.weight"].flatten(1), None, dtype)
+        # Rounding the pixels would move an embedding more than all the later rounding together.
+        self.patches = Linear(weights["conv1.weight"].flatten(1), None, torch.float32)
         self.class_token, self.positions = weights["class_embedding"], weights["positional_embedding"]
         self.norm_before = layer_norm(weights / "ln_pre", shape.eps)
-        self.blocks = blocks(weights, shape, dtype)
+        self.blocks = blocks(weights, shape, dtype, TokenLinear)
         self.norm_after = layer_norm(weights / "ln_post", shape.eps)
         self.projection = Linear(weights["proj"].T, None, torch.float32)
 
     def embed(self, pixels: Tensor) -> Tensor:
         size = self.patch_size
         patches = pixels.unfold(2, size, size).unfold(3, size, size).permute(0, 2, 3, 1, 4, 5)
-        tokens = self.patches(patches.flatten(3).flatten(1, 2)).float()
+        tokens = self.patches(patches.flatten(3).flatten(1, 2))
         tokens = torch.cat([self.class_token.expand(len(tokens), 1, -1), tokens], dim=1)
         return self.norm_before(tokens + self.positions)
 

@@ -1,0 +1,110 @@
+"""Frozen convolutions, on channels-last input."""
+
+import ctypes
+import threading
+import zlib
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from typing import Any, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from unskew.models.towers.kernels import Activation, Linear, post_op, uses_onednn
+
+_TYPICAL_TOKENS = 1024
+_PRIME = 251
+
+
+def _geometry(kernel: torch.Size, stride: int) -> tuple[Any, ...]:
+    return [kernel[-1] // 2] * 2, [stride] * 2, [1, 1], 1
+
+
+def _reordered(weight: Tensor, stride: int, size: tuple[int, ...]) -> Tensor:
+    plain = weight.contiguous(memory_format=torch.channels_last)
+    return cast(Tensor, torch.ops.mkldnn._reorder_convolution_weight(plain, *_geometry(weight.shape, stride), size))
+
+
+@lru_cache(maxsize=4096)
+def _layout(kernel: torch.Size, dtype: torch.dtype, size: tuple[int, ...], threads: int) -> int:
+    """Tells apart the layouts that oneDNN wants for inputs of different sizes, by where each puts a pattern."""
+    pattern = torch.arange(_PRIME, dtype=dtype).repeat(kernel.numel() // _PRIME + 1)[: kernel.numel()]
+    example = _reordered(pattern.view(kernel), 1, size)
+    return zlib.crc32(ctypes.string_at(torch.ops.mkldnn.data_ptr(example), torch.ops.mkldnn._nbytes(example)))
+
+
+class _Packed:
+    """Weights in each layout that is asked for. Given the wrong one, oneDNN is up to a hundred times slower."""
+
+    def __init__(self, plain: Callable[[], Tensor], stride: int, layout: Callable[[tuple[int, ...]], Hashable]) -> None:
+        self._plain, self._stride, self._layout = plain, stride, layout
+        self._weights: dict[Hashable, Tensor] = {}
+        self._lock = threading.Lock()
+
+    def fitting(self, size: tuple[int, ...]) -> Tensor:
+        layout = self._layout(size)
+        with self._lock:
+            if layout not in self._weights:
+                self._weights[layout] = _reordered(self._plain(), self._stride, size)
+        return self._weights[layout]
+
+    def __call__(self, x: Tensor, bias: Tensor | None, activation: Activation, add: Tensor | None = None) -> Tensor:
+        weight, after = self.fitting(x.shape), post_op(activation)
+        operands = x, weight, bias, *_geometry(weight.shape, self._stride)
+        if add is None:
+            return cast(Tensor, torch.ops.mkldnn._convolution_pointwise(*operands, *after))
+        return cast(Tensor, torch.ops.mkldnn._convolution_pointwise_.binary(add, *operands, "add", 1.0, *after))
+
+
+class TokenLinear(Linear):
+    """On an image's hundreds of tokens, oneDNN's 1 × 1 convolution is about a tenth faster than its product."""
+
+    def _packed(self) -> _Packed:
+        kernel = torch.Size((*self._original.shape, 1, 1))
+        packed = _Packed(
+            lambda: self._rounded().reshape(kernel),
+            1,
+            lambda size: _layout(kernel, self._dtype, size, torch.get_num_threads()),
+        )
+        packed.fitting((1, kernel[1], 1, _TYPICAL_TOKENS))  # now, while every core can help
+        return packed
+
+    def fused(self, x: Tensor, activation: Activation) -> Tensor:
+        row = x.contiguous().view(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
+        y: Tensor = cast(_Packed, self._weight)(row, self._bias, activation)
+        return y.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+
+
+class Conv:
+    """A square convolution that keeps the size at stride 1. Its first input decides how its weights are rounded."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype, stride: int = 1) -> None:
+        self.weight, self.bias = weight.contiguous(memory_format=torch.channels_last), bias
+        self._dtype, self._stride = dtype, stride
+        self._packed = _Packed(lambda: self.weight, stride, lambda size: size[2:])
+
+    def __call__(self, x: Tensor, *, relu: bool = True, add: Tensor | None = None) -> Tensor:
+        """`add` joins before the ReLU, and may be overwritten."""
+        x = x.to(self._dtype)
+        if self.weight.dtype != self._dtype:
+            self.weight, self.bias = _rounded_around(x, self.weight, self.bias)
+        if uses_onednn(x.device, x.dtype) and not torch.is_grad_enabled():
+            return self._packed(x, self.bias, "relu" if relu else "none", add)
+        y = F.conv2d(x, self.weight, self.bias, self._stride, self.weight.shape[-1] // 2)
+        y = y if add is None else y.add_(add)
+        return y.relu_() if relu else y
+
+
+def _rounded_around(typical: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """Rounds so that each channel's mean output on a typical input stays as it was.
+
+    Plain rounding shifts a channel by the same amount at every pixel, which no later sum averages away. In RN50 that
+    is three quarters of the variance that bfloat16 adds. Sums are float64, so that their order does not matter.
+    """
+    dtype, mean = typical.dtype, typical.cpu().double().mean(dim=(0, 2, 3))
+    wanted = bias.cpu().double() + (weight - weight.to(dtype)).sum(dim=(2, 3)).cpu().double() @ mean
+    # What the rounded bias cannot hold is spread over the weights, where it tips a few of them the other way.
+    step = (wanted - wanted.to(dtype)) / (mean @ mean * weight[0, 0].numel()).clamp(min=1)
+    nudge = torch.outer(step.float().to(weight.device), mean.float().to(weight.device))
+    return (weight + nudge[..., None, None]).to(dtype), wanted.to(dtype).to(bias.device)
