@@ -1,16 +1,19 @@
-"""An audit of very many cached rows, and of predictions made elsewhere, at sizes that grow tenfold.
+"""Audits at sizes that grow tenfold: of cached rows, of predictions made elsewhere, and with an empty cache.
 
-The files hold a few bytes each, and their embeddings are made up and put into the cache, since running the model on a
-million images would take hours. All else is the real command.
+Running a real model on a million images would take hours, and would hide whatever else grows. So the cached rows'
+embeddings are made up and their files hold a few bytes each, and the first runs use a tiny model with random weights
+on tiny images. All else is the real command.
 """
 
 import os
+import sys
 import time
 from multiprocessing import Process
 
 import numpy as np
 import pandas as pd
-from common import arguments, scratch, unskew
+from common import HERE, arguments, scratch, unskew
+from PIL import Image
 
 from unskew import load_task
 from unskew.data import load_data
@@ -20,7 +23,7 @@ from unskew.models.classifier import unit
 from unskew.models.encoders import find_encoder
 from unskew.options import DEFAULT_ENCODER
 
-options = arguments(__doc__, rows=[10_000, 100_000, 1_000_000])
+options = arguments(__doc__, rows=[10_000, 100_000, 1_000_000], uncached=[10_000, 100_000])
 task, rng = load_task("waterbirds"), np.random.default_rng(0)
 
 
@@ -41,10 +44,15 @@ def fill(folder, count):
     for path in table.path:
         (folder / path).parent.mkdir(exist_ok=True)
         (folder / path).write_text(path)
-    table.to_csv(folder / "table.csv", index=False)
+    # A tenth as many again are a training split, which is searched for copies.
+    training = table[::10].assign(path=lambda rows: rows.path + ".jpg", split="train")
+    for path in training.path:
+        (folder / path).write_text(path)
+    pd.concat([table.assign(split="test"), training]).to_csv(folder / "table.csv", index=False)
     table.assign(prediction=rng.permutation(table.bird.to_numpy())).to_csv(folder / "predictions.csv", index=False)
     time.sleep(3)  # hashes are remembered only for files that have settled
-    images = read_images(load_data(folder / "table.csv").images())
+    rows = load_data(folder / "table.csv")
+    images, _ = (read_images(rows.split(name).images()) for name in ("test", "train"))
     with Embedder(find_encoder(DEFAULT_ENCODER)) as embedder:
         embedder.texts(task.class_prompts), embedder.logit_scale
         for start in range(0, count, 10_000):
@@ -61,16 +69,36 @@ def fill(folder, count):
                 )
 
 
+def draw(folder, count):
+    sys.path.insert(0, str(HERE.parent / "tests"))
+    from support import tiny
+
+    tiny.save_open_clip(folder / "model")
+    table = pd.DataFrame({name: rng.choice(task.values(name), count) for name in ("bird", "background")})
+    table.insert(0, "path", [f"{row // 1000}/{row}.jpg" for row in range(count)])
+    for path in table.path:
+        (folder / path).parent.mkdir(exist_ok=True)
+        Image.fromarray(rng.integers(0, 256, (32, 32, 3), dtype=np.uint8)).save(folder / path)
+    table.to_csv(folder / "table.csv", index=False)
+
+
+def measure(prepare, count, *variants):
+    with scratch() as folder:
+        os.environ["UNSKEW_CACHE"] = str(folder / "cache")
+        # In a process of its own, since a child's peak memory starts from its parent's.
+        preparing = Process(target=prepare, args=(folder, count))
+        preparing.start()
+        preparing.join()
+        audit = "audit", "waterbirds", "--data", folder / "table.csv", "-o", folder / "out"
+        runs = [unskew(*audit, *(f"--{name}={folder / file}" for name, file in each.items())) for each in variants]
+        assert len(pd.read_csv(folder / "out" / "samples.csv", usecols=["correct"])) == count
+    print(f"| {count:,} |", " | ".join(f"{run.seconds:.1f} | {run.gigabytes:.2f}" for run in runs), "|", flush=True)
+
+
 if __name__ == "__main__":
-    print("| Rows | Cached audit, s | GB | From predictions, s | GB |\n|---|---|---|---|---|")
+    print("| Rows | Cached, s | GB | Again, s | GB | From predictions, s | GB |\n" + "|---" * 7 + "|")
     for count in options.rows:
-        with scratch() as folder:
-            os.environ["UNSKEW_CACHE"] = str(folder / "cache")
-            # In a process of its own, since a child's peak memory starts from its parent's.
-            filling = Process(target=fill, args=(folder, count))
-            filling.start()
-            filling.join()
-            audit = "audit", "waterbirds", "--data", folder / "table.csv", "-o", folder / "out"
-            runs = unskew(*audit), unskew(*audit, "--predictions", folder / "predictions.csv")
-            assert len(pd.read_csv(folder / "out" / "samples.csv", usecols=["correct"])) == count
-        print(f"| {count:,} |", " | ".join(f"{run.seconds:.1f} | {run.gigabytes:.2f}" for run in runs), "|", flush=True)
+        measure(fill, count, {}, {}, {"predictions": "predictions.csv"})
+    print("\n| Images | First run, s | GB |\n|---|---|---|")
+    for count in options.uncached:
+        measure(draw, count, {"model": "model"})

@@ -1,10 +1,15 @@
+import numpy as np
 import open_clip
 import pytest
 import torch
 from PIL import Image
 
 import unskew
-from unskew.options import DEFAULT_ENCODER
+from unskew.data import load_data
+from unskew.engine.embedding import Embedder
+from unskew.engine.reading import read_images
+from unskew.models.encoders import find_encoder
+from unskew.options import DEFAULT_ENCODER, Hardware
 
 pytestmark = pytest.mark.real
 
@@ -20,6 +25,16 @@ def test_zero_shot_decisions_are_open_clips(data):
     expected = [["landbird", "waterbird"][index] for index in (torch.cat(images) @ prompts.T).argmax(dim=1)]
     assert result.samples.prediction.tolist() == expected
     assert result.scores.worst.name == "waterbird, background: landscape"
+
+
+def test_bfloat16_moves_an_embedding_half_as_far_as_plain_rounding(data):
+    images = read_images(load_data(data / "celeba").split("train").images()[:12])
+    with Embedder(find_encoder(DEFAULT_ENCODER), Hardware("cpu", "bfloat16")) as embedder:
+        exact, rounded = (embedder.images(images, exact=each) for each in (True, False))
+    model, preprocess = open_clip.create_model_from_pretrained(f"hf-hub:{DEFAULT_ENCODER}")
+    with torch.no_grad(), torch.autocast("cpu"):
+        plain = model.eval().encode_image(torch.stack([preprocess(ref.open()) for ref in images.refs]), normalize=True)
+    assert np.linalg.norm(rounded - exact) < np.linalg.norm(plain.float().numpy() - exact) / 2
 
 
 @pytest.mark.parametrize(("task", "folder", "at_least"), [("waterbirds", "birds", 0.75), ("celeba", "celeba", 0.83)])

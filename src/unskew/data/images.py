@@ -173,12 +173,14 @@ class ImageSet:
 
     refs: list[ImageRef]
     digests: list[bytes]
+    lengths: frozenset[int | None] = frozenset()
+    """Every length in bytes that its files have, and None if an image is no file of its own."""
 
     def __len__(self) -> int:
         return len(self.refs)
 
     def take(self, positions: Ints) -> "ImageSet":
-        return ImageSet([self.refs[i] for i in positions], [self.digests[i] for i in positions])
+        return ImageSet([self.refs[i] for i in positions], [self.digests[i] for i in positions], self.lengths)
 
     def sample(self, count: int) -> Ints:
         """The positions of so many different images: at random, and the same whatever order they came in."""

@@ -20,7 +20,11 @@ def read_images(refs: list[ImageRef]) -> ImageSet:
     """In a large set, files that the system says are untouched keep the hashes that they had, as they do in git."""
     chunks = list(in_batches(refs, _CHUNK))
     # All are looked for first, so that a missing one is named at once and not after an hour's work on the others.
-    keys = [_key(_stamps(chunk, refs)) for chunk in chunks]
+    keys, lengths = [], set[int | None]()
+    for chunk in chunks:
+        stamps = _stamps(chunk, refs)
+        keys.append(_key(stamps))
+        lengths |= {stamp.size if stamp and ref.file else None for ref, stamp in zip(chunk, stamps, strict=True)}
     # On Windows no time is sure to change with a file's content.
     remembers = len(refs) >= _CHUNK and os.name == "posix"
     digests: list[bytes] = []
@@ -32,7 +36,7 @@ def read_images(refs: list[ImageRef]) -> ImageSet:
                     cache.put([(key, joined)])
             digests += [joined[start : start + _DIGEST_BYTES] for start in range(0, len(joined), _DIGEST_BYTES)]
             advance(len(chunk))
-    return ImageSet(refs, digests)
+    return ImageSet(refs, digests, frozenset(lengths))
 
 
 def _stamps(chunk: list[ImageRef], everything: list[ImageRef]) -> list[Stamp | None]:

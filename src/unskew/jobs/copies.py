@@ -17,9 +17,8 @@ def copies_note(dataset: Dataset, split: str, scored: ImageSet) -> list[str]:
     rows = dataset.take(np.flatnonzero(dataset.splits != SPLITS.index(split)))
     if not len(rows := rows.take(np.flatnonzero(rows.has_image()))):
         return []
-    lengths = set(map(_length, scored.refs))
     try:
-        others = read_images([ref for ref in rows.images() if _length(ref) in lengths])
+        others = read_images([ref for ref in rows.images() if _length(ref) in scored.lengths])
     except UnskewError as error:
         return [f"The other splits were not searched for copies of these images. {error}"]
     twin = dict(zip(others.digests, others.refs, strict=True))

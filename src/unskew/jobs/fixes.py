@@ -1,9 +1,9 @@
 """Stored fixes: finding one's base model, and checking that it is the right one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image
@@ -17,6 +17,14 @@ from unskew.results.fixed import Base, FixedModel
 from unskew.results.output import MODEL, RESULT
 
 _SAME_MODEL = 0.03
+
+
+class Fixable(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def fixed(self) -> FixedModel | None: ...
 
 
 def as_fixed(model: Any, kind: str | None = None) -> FixedModel | None:
@@ -75,6 +83,10 @@ def require_same_base(fixed: FixedModel, source: ModelSource[Any], signature: Ca
 def seen_by_fit(fixed: FixedModel | None, digests: list[bytes]) -> str:
     seen = 0 if fixed is None else int(fixed.was_fitted_on(digests).sum())
     return f" The model was fitted on {seen:,} of these images, so its figures are too good." if seen else ""
+
+
+def seen_by_fits(subjects: Iterable[Fixable], digests: list[bytes]) -> list[str]:
+    return [f"{each.name}:{note}" for each in subjects if (note := seen_by_fit(each.fixed, digests))]
 
 
 def describe_base(source: ModelSource[Any]) -> Base:

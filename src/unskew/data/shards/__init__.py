@@ -73,10 +73,10 @@ def read_loaded(data: Any) -> Dataset:
     parts = data if isinstance(data, Mapping) else {"": data}
     if not all(hasattr(part, "__len__") for part in parts.values()):
         raise UnskewError("An IterableDataset can be read only once. Give its address, as hf://datasets/OWNER/NAME.")
-    dataset = _joined("The data set", [LoadedShard(str(name), part) for name, part in parts.items()], Path())
-    if dataset is None:
+    shards = [LoadedShard(str(name), part) for name, part in parts.items()]
+    if not (shards and all(shard.has_images for shard in shards)):
         raise UnskewError("The data set has no column of images. Give it as a DataFrame with a column 'path'.")
-    return dataset
+    return _joined("The data set", shards, Path())
 
 
 def _read_files(origin: str, files: Sequence[ShardFile], *, chosen: bool) -> Dataset | None:
@@ -88,12 +88,10 @@ def _read_files(origin: str, files: Sequence[ShardFile], *, chosen: bool) -> Dat
     }
     if len(folders) > 1 and not chosen:
         raise UnskewError(f"{origin} has shards in several folders: {listing(sorted(folders))}. Name the one to use.")
-    return _joined(origin, shards, files[0].root if files else Path())
+    return _joined(origin, shards, files[0].root) if shards else None
 
 
-def _joined(origin: str, shards: Sequence[Shard], root: Path) -> Dataset | None:
-    if not (shards := [shard for shard in shards if shard.has_images]):
-        return None
+def _joined(origin: str, shards: Sequence[Shard], root: Path) -> Dataset:
     with ThreadPoolExecutor(_READ_AT_ONCE) as pool:
         frames = list(pool.map(lambda shard: shard.rows(), shards))
     if other := next((shard for shard in shards if shard.code_names != shards[0].code_names), None):

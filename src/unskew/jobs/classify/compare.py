@@ -12,7 +12,7 @@ from unskew.engine.decisions import decide
 from unskew.jobs.classify.evidence import choose_level
 from unskew.jobs.classify.fix import Trial
 from unskew.jobs.classify.model import Subject
-from unskew.jobs.fixes import seen_by_fit
+from unskew.jobs.fixes import seen_by_fits
 from unskew.jobs.provenance import provenance
 from unskew.jobs.run import LEVELS, FixOptions, Run, require_choice, require_rows
 from unskew.measure import groups
@@ -68,7 +68,7 @@ def compare(
         )
     classes = np.array(task.classes, dtype=object)
     columns = {f"prediction_{name}_{level or 'model'}": classes[predictions] for name, level, predictions in found[1:]}
-    notes += [f"{each.name}:{seen}" for each in subjects if (seen := seen_by_fit(each.fixed, trial.digests))]
+    notes += seen_by_fits(subjects, trial.digests)
     return ClassifyComparison(
         verdict=comparison_verdict(entries),
         notes=samples.notes(entries[0].scores, trial.digests) + notes,

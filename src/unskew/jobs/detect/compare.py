@@ -12,7 +12,7 @@ from unskew.jobs.detect.fix import Trial
 from unskew.jobs.detect.model import Subject
 from unskew.jobs.detect.samples import Scenes
 from unskew.jobs.detect.scoring import Scored
-from unskew.jobs.fixes import model_name, seen_by_fit
+from unskew.jobs.fixes import seen_by_fits
 from unskew.jobs.provenance import provenance
 from unskew.jobs.run import LEVELS, FixOptions, Run, require_choice, require_rows
 from unskew.measure.detection_change import compare_detectors
@@ -77,7 +77,7 @@ def _two_models(task: DetectTask, dataset: Dataset, run: Run, against: Any) -> D
             wordings, threshold = subject.wordings(task, scenes.objects.names), subject.threshold(task)
             found = subject.detect(scenes.images, scenes.groups, wordings, subject.remedy, threshold)
         scored.append(Scored(scenes, found, true_boxes, threshold, run.seed))
-    (first, second), names = scored, [model_name(each.finder.source, each.fixed) for each in subjects]
+    (first, second), names = scored, [each.name for each in subjects]
     change = compare_detectors(
         first.peaks,
         second.peaks + (first.threshold - second.threshold),  # each is held to its own threshold
@@ -95,11 +95,10 @@ def _two_models(task: DetectTask, dataset: Dataset, run: Run, against: Any) -> D
         method=names[1], needs="text", group_words=task.group_words != "none", baseline=first.scores, scores=scores,
         change=change,
     )  # fmt: skip
-    seen = [seen_by_fit(each.fixed, digests) for each in subjects]
     verdict = two_models("At equal recall, BiasVL", names[0], names[1], first.scores.bias_vl, matched)
     return DetectComparison(
         verdict=f"{verdict}{caution(first.scores)}.",
-        notes=first.notes() + [f"{name}:{note}" for name, note in zip(names, seen, strict=True) if note],
+        notes=first.notes() + seen_by_fits(subjects, digests),
         first_model=names[0],
         methods=[entry],
         samples=first.table().assign(prediction_against=second.table()["prediction"]),

@@ -14,7 +14,7 @@ from unskew.data.scenes import category_key
 from unskew.engine.detection import Finder
 from unskew.engine.remedy import NO_REMEDY, Remedy, Wording
 from unskew.errors import UnskewError, listing
-from unskew.jobs.fixes import fix_and_base, require_same_base, signature_image
+from unskew.jobs.fixes import fix_and_base, model_name, require_same_base, signature_image
 from unskew.jobs.run import Run, require_choice
 from unskew.methods.detect import DETECT_METHODS
 from unskew.methods.detect.base import Method
@@ -64,6 +64,10 @@ class Subject:
         if fixed is not None:
             require_same_base(fixed, finder.source, lambda: signature(finder))
         return cls(finder, fixed, base if finder.source.in_memory else None)
+
+    @property
+    def name(self) -> str:
+        return model_name(self.finder.source, self.fixed)
 
     @cached_property
     def remedy(self) -> Remedy:

@@ -55,7 +55,7 @@ def run_search(searched: Searched, captioned: Captioned | None, run: Run) -> Fou
 
 def audit(task: SearchTask, dataset: Dataset, run: Run) -> SearchAudit:
     searched = Searched.select(task, dataset, run)
-    found = run_search(searched, None if run.captions is None else Captioned.read(run.captions, run.seed), run)
+    found = run_search(searched, Captioned.read(run), run)
     images, subject, ranked, scores = searched.images, found.subject, found.ranked, found.scores
     fields: dict[str, Any] = searched.provenance() | fix_provenance(subject.fixed)
     return SearchAudit(

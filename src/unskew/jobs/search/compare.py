@@ -5,7 +5,7 @@ from typing import Any
 
 from unskew.data.dataset import Dataset
 from unskew.errors import UnskewError
-from unskew.jobs.fixes import seen_by_fit
+from unskew.jobs.fixes import seen_by_fits
 from unskew.jobs.provenance import provenance
 from unskew.jobs.run import FixOptions, Run
 from unskew.jobs.search.audit import run_search
@@ -21,12 +21,11 @@ def compare(
     if against is None:
         raise UnskewError("A search has one fix, so give a second model to compare with, as --against.")
     searched = Searched.select(task, dataset, run)
-    captioned = None if run.captions is None else Captioned.read(run.captions, run.seed)
+    captioned = Captioned.read(run)
     first, second = (run_search(searched, captioned, each) for each in (run, replace(run, model=against)))
     recall = None if first.recall is None or second.recall is None else second.recall - first.recall
     change = compare_searches(first.scores, second.scores, recall)
-    subjects = first.subject, second.subject
-    seen = [f"{each.name}:{note}" for each in subjects if (note := seen_by_fit(each.fixed, searched.images.digests))]
+    seen = seen_by_fits([first.subject, second.subject], searched.images.digests)
     fields = {"prompts": task.queries, "precision": "float32"} | searched.provenance()
     return SearchComparison(
         verdict=comparison_verdict(first.subject.name, second.subject.name, first.scores, change),

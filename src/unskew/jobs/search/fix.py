@@ -37,7 +37,7 @@ def fix(task: SearchTask, dataset: Dataset | None, run: Run, options: FixOptions
     if len(untouched) == len(task.columns):
         raise UnskewError(f"{why}. Give images with --data. They need no labels.")
     searched = Searched.select(task, dataset, run) if dataset is not None and len(dataset.split("test")) else None
-    captioned = None if run.captions is None else Captioned.read(run.captions, run.seed)
+    captioned = Captioned.read(run)
     cross_fits = level != "text" and dataset is not None and dataset.splits is None
     subject = Subject.open(run, kind=task.kind)
     if subject.fixed is not None:

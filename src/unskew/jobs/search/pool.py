@@ -112,8 +112,10 @@ class Captioned:
     image_of_caption: Ints
 
     @classmethod
-    def read(cls, source: Any, seed: int) -> "Captioned":
-        rows = load_data(source)
+    def read(cls, run: Run) -> "Captioned | None":
+        if run.captions is None:
+            return None
+        rows = load_data(run.captions)
         if rows.scenes is not None:
             pairs = [
                 (ref, caption)
@@ -125,7 +127,7 @@ class Captioned:
         refs = {ref.name: ref for ref, caption in pairs if caption}
         if not refs:
             raise UnskewError(f"{rows.table.origin} has no captions. Give COCO's, or a table with a column 'caption'.")
-        names = np.array(list(refs))[balanced_sample(np.zeros(len(refs), dtype=np.int64), _MOST_CAPTIONED, seed)]
+        names = np.array(list(refs))[balanced_sample(np.zeros(len(refs), dtype=np.int64), _MOST_CAPTIONED, run.seed)]
         index = {str(name): position for position, name in enumerate(names)}
         pairs = [(ref, caption) for ref, caption in pairs if caption and ref.name in index]
         return cls(
