@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import signal
+import socket
 import subprocess
 import sys
 
@@ -54,6 +55,15 @@ def test_the_command_starts_and_stops_its_own_ray(command, model, table, task, t
     assert not ray.is_initialized()
     monkeypatch.setenv("UNSKEW_CACHE", str(tmp_path / "empty"))
     assert unskew.load(tmp_path / "out").scores == unskew.audit(task, table, model=model).scores
+
+
+@pytest.mark.parametrize("scheme", ["", "ray://"])
+def test_an_address_where_nothing_answers_is_refused_before_ray_tries_it(scheme, monkeypatch):
+    monkeypatch.setattr(ray, "init", lambda *_, **__: pytest.fail("Ray would keep trying"))
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(UnskewError, match=r"No Ray cluster answers at .* Check the address"):
+            connect(f"{scheme}127.0.0.1:{deaf.getsockname()[1]}")
 
 
 def test_a_local_ray_listens_on_loopback_alone_and_has_no_api_server(cluster):

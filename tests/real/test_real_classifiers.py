@@ -37,6 +37,18 @@ def test_bfloat16_moves_an_embedding_half_as_far_as_plain_rounding(data):
     assert np.linalg.norm(rounded - exact) < np.linalg.norm(plain.float().numpy() - exact) / 2
 
 
+def test_rounded_weights_do_not_depend_on_the_number_of_threads():
+    """Or a resumed run, or a worker on Ray, would give other scores."""
+    pixels, threads, embeddings = torch.arange(3 * 224**2).view(1, 3, 224, 224) % 251, torch.get_num_threads(), []
+    for count in (1, 3):
+        torch.set_num_threads(count)
+        encode = find_encoder(DEFAULT_ENCODER).load(torch.device("cpu")).image_encoder(torch.bfloat16)
+        torch.set_num_threads(threads)
+        with torch.no_grad():
+            embeddings.append(encode(pixels))
+    assert torch.equal(*embeddings)
+
+
 @pytest.mark.parametrize(("task", "folder", "at_least"), [("waterbirds", "birds", 0.75), ("celeba", "celeba", 0.83)])
 def test_tod_from_text_alone_lifts_the_worst_group(data, task, folder, at_least):
     result = unskew.fix(task, data / folder, method="tod", uses="text")

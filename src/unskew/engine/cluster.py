@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import socket
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
@@ -12,6 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 import ray
 
@@ -29,7 +31,7 @@ _log = logging.getLogger("unskew")
 _MOST_CORES_A_WORKER = {"CPU": 8, "GPU": 16}
 _ROUNDS_A_TASK = 2
 _DEATHS_IN_A_ROW = 3
-_SECONDS_BEFORE_SAYING_SO = 60
+_SECONDS_TO_CONNECT, _SECONDS_BEFORE_SAYING_SO = 10, 60
 
 _Task = Callable[["_Remote"], Any]
 
@@ -206,6 +208,9 @@ def connect(address: str) -> None:
     quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     if address != LOCAL_RAY:
         try:
+            # Ray would go on trying a mistyped address for many minutes.
+            if (place := urlsplit(address if "://" in address else f"//{address}")).port:
+                socket.create_connection((place.hostname, place.port), _SECONDS_TO_CONNECT).close()
             ray.init(address, **quiet)
         except Exception as error:  # its client and its driver share no base class for a failed connection
             raise UnskewError(

@@ -82,7 +82,7 @@ class Conv:
     def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype, stride: int = 1) -> None:
         self.weight, self.bias = weight.contiguous(memory_format=torch.channels_last), bias
         self._dtype, self._stride = dtype, stride
-        self._packed = _Packed(lambda: self.weight, stride, lambda size: size[2:])
+        self._packed = _Packed(lambda: self.weight, stride, lambda size: (size[2:], torch.get_num_threads()))
 
     def __call__(self, x: Tensor, *, relu: bool = True, add: Tensor | None = None) -> Tensor:
         """`add` joins before the ReLU, and may be overwritten."""
@@ -100,11 +100,10 @@ def _rounded_around(typical: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tens
     """Rounds so that each channel's mean output on a typical input stays as it was.
 
     Plain rounding shifts a channel by the same amount at every pixel, which no later sum averages away. In RN50 that
-    is three quarters of the variance that bfloat16 adds. Sums are float64, so that their order does not matter.
+    is three quarters of the variance that bfloat16 adds.
     """
-    dtype, mean = typical.dtype, typical.cpu().double().mean(dim=(0, 2, 3))
-    wanted = bias.cpu().double() + (weight - weight.to(dtype)).sum(dim=(2, 3)).cpu().double() @ mean
+    dtype, mean = typical.dtype, typical.float().mean(dim=(0, 2, 3))
+    wanted = bias + (weight - weight.to(dtype)).sum(dim=(2, 3)) @ mean
     # What the rounded bias cannot hold is spread over the weights, where it tips a few of them the other way.
     step = (wanted - wanted.to(dtype)) / (mean @ mean * weight[0, 0].numel()).clamp(min=1)
-    nudge = torch.outer(step.float().to(weight.device), mean.float().to(weight.device))
-    return (weight + nudge[..., None, None]).to(dtype), wanted.to(dtype).to(bias.device)
+    return (weight + torch.outer(step, mean)[..., None, None]).to(dtype), wanted.to(dtype)

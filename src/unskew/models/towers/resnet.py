@@ -95,10 +95,19 @@ class ResNet:
         ]
         self.pool = AttentionPool(weights / "attnpool", shape.heads)
         if dtype != torch.float32:
+            self._round_weights(weights.device)
+
+    def _round_weights(self, device: torch.device) -> None:
+        """On one thread, so that the outcome does not depend on how many there are."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
             with torch.enable_grad():  # the plain kernels, which lay out no weights for this one size
-                x = self.embed(_clouds().to(weights.device))
+                x = self.embed(_clouds().to(device))
                 for block in self.blocks:
                     x = block(x, NO_TAP)
+        finally:
+            torch.set_num_threads(threads)
 
     def embed(self, pixels: Tensor) -> Tensor:
         x = pixels.contiguous(memory_format=torch.channels_last)
