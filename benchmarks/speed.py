@@ -1,15 +1,18 @@
 """Every verb on small and large inputs, as a command and from Python, beside a peer and the machine's limit.
 
 Every run is a new process with an empty cache. "Command" and "Peer" run from start to exit. "Python" and the peer's
-"loop" leave out the imports, and the loop also leaves out loading the model.
+"loop" leave out the imports, and the loop also leaves out loading the model. "Of the limit" sets the model's
+operations, done once an image in the Python time, against the matrix rate. The figure in brackets counts only those
+that unskew performs.
 """
 
 import json
 import os
+import statistics
 
 import pandas as pd
 import speed_cases
-from common import arguments, peer, say, scratch, unskew
+from common import arguments, peer, result, say, scratch, unskew
 
 options = arguments(__doc__, cases=list(speed_cases.CASES), cpu_isa="ALL", repeats=1)
 # --cpu-isa AVX512_CORE or AVX2 hides bfloat16 from both sides, as on an older processor.
@@ -29,14 +32,18 @@ for name in options.cases * options.repeats:
         repeated = unskew(*words, out.with_stem("again"), UNSKEW_CACHE=folder / "first")
         call = {"verb": case.verb, "arguments": list(map(str, case.arguments)), "options": case.options}
         (folder / "call.json").write_text(json.dumps(call, default=str))
+        # Just before and after, since a shared machine's rate drifts.
+        rates = [peer("matrix_rate").answer] if case.gigaflops else []
         python = peer("own_call", folder / "call.json", UNSKEW_CACHE=folder / "second").answer["seconds"]
+        rates += [peer("matrix_rate").answer for _ in rates]
         rivals = case.peers(out)
 
         share = ""
         if case.gigaflops:
             images = len(pd.read_csv(out / "samples.csv"))
-            fastest = limits[json.loads((out / "result.json").read_text())["provenance"]["precision"]]
-            share = f"{images * case.gigaflops / python / fastest:.0%}"
+            fastest = statistics.mean(rate[result(out)["provenance"]["precision"]] for rate in rates)
+            defined, needed = (images * each / python / fastest for each in case.gigaflops)
+            share = f"{defined:.0%} ({needed:.0%}) of {fastest:.0f}"
     cells = [
         name,
         *(f"{value:.1f}" for value in (command.seconds, python, repeated.seconds, command.gigabytes)),

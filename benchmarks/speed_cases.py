@@ -19,8 +19,8 @@ from unskew.methods.classify.texts import balanced_texts
 from unskew.options import DEFAULT_DETECTOR, DEFAULT_ENCODER
 
 LARGE = "timm/vit_large_patch14_clip_224.openai"
-# The matrix products and convolutions that unskew performs for one image, which are fewer than open_clip's.
-GIGAFLOPS = {DEFAULT_ENCODER: 10.8, LARGE: 157.2}
+# One image's matrix products and convolutions: all that the model defines, and those that unskew cannot skip.
+GIGAFLOPS = {DEFAULT_ENCODER: (12.2, 10.8), LARGE: (162.0, 157.2)}
 COLOURS = ["red", "blue", "green", "black", "white", "brown", "grey", "yellow", "orange", "striped"]
 SIZES = ["tiny", "small", "large", "plump", "slender", "young", "old", "wet", "sleepy", "noisy"]
 BIRDS = ["duck", "gull", "tern", "crow", "wren", "finch", "heron", "owl", "hawk", "sparrow"]
@@ -40,7 +40,7 @@ class Case:
     options: dict
     peers: Callable = lambda out: []
     """From unskew's output, so that they get the same images."""
-    gigaflops: float = 0
+    gigaflops: tuple = ()
 
 
 def run_peer(name, folder, job):
@@ -80,6 +80,12 @@ def audit(data, folder, task="waterbirds", model=DEFAULT_ENCODER, limit=None, so
     return Case(
         "audit", [task], {"data": source, "model": model} | ({"limit": limit} if limit else {}), peers, GIGAFLOPS[model]
     )
+
+
+def long_audit(data, folder, model, split):
+    """For the share of the limit once start-up is small. The peers would take most of an hour."""
+    options = {"data": data / "birds", "model": model, "split": split}
+    return Case("audit", ["waterbirds"], options, gigaflops=GIGAFLOPS[model])
 
 
 def bird_table(data, count):
@@ -182,6 +188,8 @@ CASES = {
     "audit-24-megapixels": partial(resized, size=(6000, 4000), count=100),
     "audit-1000-classes": audit_many_classes,
     "audit-vit-l": partial(audit, model=LARGE, limit=200),
+    "audit-all-birds": partial(long_audit, model=DEFAULT_ENCODER, split="all"),
+    "audit-vit-l-birds": partial(long_audit, model=LARGE, split="test"),
     "audit-detector": partial(detect, limit=20),
     "predict-1": partial(predict, count=1),
     "predict-400": partial(predict, count=400),

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 
 from unskew.engine.runtime import Runtime
+from unskew.models.towers.convolution import TokenLinear
 from unskew.models.towers.kernels import Linear, uses_onednn
 
 
@@ -28,6 +29,7 @@ best = {}
 for name in ("float32", "bfloat16") if uses_onednn(torch.device("cpu"), torch.bfloat16) else ("float32",):
     for size in (512, 1024, 2048):
         matrix = torch.randn(size, size).to(getattr(torch, name))
-        ways = partial(Linear(matrix, None, matrix.dtype), matrix), partial(torch.mm, matrix, matrix)
+        ways = [partial(kind(matrix, None, matrix.dtype), matrix) for kind in (Linear, TokenLinear)]
+        ways.append(partial(torch.mm, matrix, matrix))
         best[name] = max(best.get(name, 0), *(rate(size, way) for way in ways))
 print(json.dumps(best))

@@ -1,6 +1,7 @@
 """The report on a detector."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from unskew.measure.detection import DetectScores
 from unskew.measure.groups import Change
@@ -223,4 +224,6 @@ def comparison_sections(result: DetectComparison) -> list[Section]:
     charts = [LineChart.of("BiasVL at equal recall", "Box AP, %", lines, from_zero=True)] if lines else []
     text = "" if result.first_model else "Each method is set against the unfixed model with the same prompt. "
     text += f"Chance alone gives {', '.join(floors)}."
-    return [Section("Methods", f"{text} {_EQUAL_RECALL}", [Table(header, rows, stacked=True), *charts])]
+    if result.first_model:  # two models are not timed against each other
+        header, rows = ["Model", *header[1:-1]], [replace(row, cells=row.cells[:-1]) for row in rows]
+    return [Section(f"{header[0]}s", f"{text} {_EQUAL_RECALL}", [Table(header, rows, stacked=True), *charts])]
