@@ -1,5 +1,7 @@
 """The command line. It only parses and prints."""
 
+import atexit
+import gc
 import logging
 import os
 import re
@@ -287,6 +289,9 @@ def main() -> None:
     # The hub's advice on tokens and retries would bury the one message that matters.
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    # Searching torch's objects for cycles, as they are imported and again at exit, takes about a second.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     log = logging.getLogger("unskew")
     log.setLevel(logging.INFO)
     log.handlers = [_Echo()]
