@@ -27,6 +27,13 @@ options = arguments(__doc__, rows=[10_000, 100_000, 1_000_000], uncached=[10_000
 task, rng = load_task("waterbirds"), np.random.default_rng(0)
 
 
+def add_paths(folder, table):
+    """A file name for each row, a thousand to a folder."""
+    table.insert(0, "path", [f"{row // 1000}/{row}.jpg" for row in range(len(table))])
+    for path in table.path[::1000]:
+        (folder / path).parent.mkdir()
+
+
 def fill(folder, count):
     """Each made-up embedding is a real bird's with some noise, so about as many are close calls."""
     from safetensors.numpy import save
@@ -40,9 +47,8 @@ def fill(folder, count):
     )
     chosen = rng.integers(0, len(birds), count)
     table = birds.table.frame[["bird", "background"]].iloc[chosen]
-    table.insert(0, "path", [f"{row // 1000}/{row}.jpg" for row in range(count)])
+    add_paths(folder, table)
     for path in table.path:
-        (folder / path).parent.mkdir(exist_ok=True)
         (folder / path).write_text(path)
     # A tenth as many again are a training split, which is searched for copies.
     training = table[::10].assign(path=lambda rows: rows.path + ".jpg", split="train")
@@ -51,8 +57,9 @@ def fill(folder, count):
     pd.concat([table.assign(split="test"), training]).to_csv(folder / "table.csv", index=False)
     table.assign(prediction=rng.permutation(table.bird.to_numpy())).to_csv(folder / "predictions.csv", index=False)
     time.sleep(3)  # hashes are remembered only for files that have settled
-    rows = load_data(folder / "table.csv")
-    images, _ = (read_images(rows.split(name).images()) for name in ("test", "train"))
+    dataset = load_data(folder / "table.csv")
+    read_images(dataset.split("train").images())  # so that their hashes are remembered too
+    images = read_images(dataset.split("test").images())
     with Embedder(find_encoder(DEFAULT_ENCODER)) as embedder:
         embedder.texts(task.class_prompts), embedder.logit_scale
         for start in range(0, count, 10_000):
@@ -75,9 +82,8 @@ def draw(folder, count):
 
     tiny.save_open_clip(folder / "model")
     table = pd.DataFrame({name: rng.choice(task.values(name), count) for name in ("bird", "background")})
-    table.insert(0, "path", [f"{row // 1000}/{row}.jpg" for row in range(count)])
+    add_paths(folder, table)
     for path in table.path:
-        (folder / path).parent.mkdir(exist_ok=True)
         Image.fromarray(rng.integers(0, 256, (32, 32, 3), dtype=np.uint8)).save(folder / path)
     table.to_csv(folder / "table.csv", index=False)
 
