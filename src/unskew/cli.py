@@ -57,6 +57,13 @@ Faces = Annotated[str | None, Option(metavar="DATA", help="For ImageFair: a tabl
 References = Annotated[
     list[str] | None, Option(metavar="GROUP=FILE", help="For ImageFair: each group's reference face.")
 ]
+FailUnder = Annotated[
+    list[str] | None,
+    Option(metavar=_BOUND, help="Exit with status 3 if the worst group's accuracy or a recall is under N."),
+]
+FailOver = Annotated[
+    list[str] | None, Option(metavar=_BOUND, help="Exit with status 3 if the gap, MaxSkew or BiasVL is over N.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output file whatever it holds.")]
 
 
@@ -81,13 +88,8 @@ def audit(
     model: Model = None,
     predictions: Annotated[Path | None, Option(help="Score this file's predictions, with no model.")] = None,
     captions: Captions = None,
-    fail_under: Annotated[
-        list[str] | None,
-        Option(metavar=_BOUND, help="Exit with status 3 if the worst group's accuracy or a recall is under N."),
-    ] = None,
-    fail_over: Annotated[
-        list[str] | None, Option(metavar=_BOUND, help="Exit with status 3 if the gap, MaxSkew or BiasVL is over N.")
-    ] = None,
+    fail_under: FailUnder = None,
+    fail_over: FailOver = None,
     split: Annotated[Split, Option(help="The split to score.")] = "test",
     limit: Limit = None,
     seed: Seed = 0,
@@ -97,10 +99,7 @@ def audit(
     embed_images: EmbedImages = False,
 ) -> None:
     """Measure a model's bias on labelled images."""
-    result = unskew.audit(**locals())
-    _show(result, output)
-    if not result.passed:
-        raise typer.Exit(_CHECK_FAILED)
+    _show(unskew.audit(**locals()), output)
 
 
 @app.command()
@@ -161,6 +160,8 @@ def fix(
     captions: Captions = None,
     faces: Faces = None,
     reference: References = None,
+    fail_under: FailUnder = None,
+    fail_over: FailOver = None,
     limit: Limit = None,
     seed: Seed = 0,
     device: Device = "auto",
@@ -278,6 +279,8 @@ def _show(result: "unskew.Result", folder: Path) -> None:
     from unskew.report.terminal import show
 
     show(result, folder)
+    if not getattr(result, "passed", True):
+        raise typer.Exit(_CHECK_FAILED)
 
 
 class _Echo(logging.Handler):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Level = Literal["text", "unlabelled", "labels"]
+Decision = Literal["better", "unclear", "worse", "untested"]
 Split = Literal["train", "validation", "test", "all"]
 Recipe = Literal["descriptions", "attributes"]
 Swap = Literal["heads", "weights", "mlp"]

@@ -41,6 +41,8 @@ class Predictor:
         if stored is None:
             what = "This result" if isinstance(fixed, Result) else str(fixed)
             raise UnskewError(f"{what} is not a fixed model. Give a folder that `unskew fix` wrote.")
+        if stored.manifest.decision == "worse":
+            _log.warning("This fix tested worse than the unfixed model. Read its report before you rely on it.")
         self._apply = job(stored.manifest.kind, "predict").Predict(
             stored, Run(stored, hardware=Hardware.of(device, precision, ray)), model
         )

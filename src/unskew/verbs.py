@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 
 import pandas as pd
 
-from unskew.data import DataInput, load_data
+from unskew.data import DataInput, Dataset, load_data
 from unskew.data.draft import draft_task
 from unskew.data.images import ImageInput
 from unskew.errors import UnskewError
@@ -71,7 +71,7 @@ def audit(
         source = predictions if isinstance(predictions, pd.DataFrame) else Path(predictions)
         result = job(loaded.kind, "audit").audit_predictions(loaded, dataset, source, run)
     checks = [bound.check(result.scores) for bound in bounds]
-    return _saved(result.model_copy(update={"checks": checks}), output, embed_images)
+    return _saved(result.model_copy(update={"checks": checks}), dataset, output, embed_images)
 
 
 def trace(
@@ -101,8 +101,9 @@ def trace(
         as_names(intervention), as_names(component), as_names(sweep), as_names(neurons), swap, screen, attribute
     )
     _check(output, "trace")
-    result: Trace = job(loaded.kind, "trace").trace(loaded, load_data(data, loaded), run, options)
-    return _saved(result, output, embed_images)
+    dataset = load_data(data, loaded)
+    result: Trace = job(loaded.kind, "trace").trace(loaded, dataset, run, options)
+    return _saved(result, dataset, output, embed_images)
 
 
 def fix(
@@ -115,6 +116,8 @@ def fix(
     captions: DataInput | None = None,
     faces: DataInput | None = None,
     reference: Mapping[str, PathInput] | None = None,
+    fail_under: Bounds = None,
+    fail_over: Bounds = None,
     limit: int | None = None,
     seed: int = 0,
     device: str = "auto",
@@ -126,14 +129,17 @@ def fix(
     """Remove a model's bias, and compare before and after on the test images, if there are any.
 
     `uses` is what fitting may see; the default is the most that `data` offers. `faces` (a labelled table) and
-    `reference` (a face for each group) are for ImageFair.
+    `reference` (a face for each group) are for ImageFair. The result's `decision` says whether the fix is better than
+    the unfixed model, and `fail_under` and `fail_over` bound the fixed model's figures as in `audit`.
     """
     run, loaded = Run(model, "test", limit, seed, Hardware.of(device, precision, ray), captions), load_task(task)
     options = FixOptions(method, uses, faces, _paths(reference))
+    bounds = read_bounds(loaded.kind, "under", fail_under) + read_bounds(loaded.kind, "over", fail_over)
     _check(output, "fix")
     dataset = None if data is None else load_data(data, loaded)
     result: Fix = job(loaded.kind, "fix").fix(loaded, dataset, run, options)
-    return _saved(result, output, embed_images)
+    checks = [bound.check(result.scores) for bound in bounds]
+    return _saved(result.model_copy(update={"checks": checks}), dataset, output, embed_images)
 
 
 def compare(
@@ -162,7 +168,7 @@ def compare(
     _check(output, "compare")
     dataset = load_data(data, loaded)
     result: Comparison = job(loaded.kind, "compare").compare(loaded, dataset, run, options, as_names(method), against)
-    return _saved(result, output, embed_images=False)
+    return _saved(result, dataset, output, embed_images=False)
 
 
 def predict(
@@ -228,7 +234,9 @@ def _check(output: PathInput | None, verb: str) -> None:
         check_folder(Path(output), verb)
 
 
-def _saved(result: AnyResult, output: PathInput | None, embed_images: bool) -> AnyResult:
+def _saved(result: AnyResult, dataset: Dataset | None, output: PathInput | None, embed_images: bool) -> AnyResult:
+    if dataset is not None:
+        result = result.model_copy(update={"account": dataset.account})
     if output is not None:
         result.save(output, embed_images=embed_images)
     return result

@@ -12,6 +12,7 @@ import pandas as pd
 from PIL import Image
 
 from unskew.arrays import UNKNOWN, Bools, Ints
+from unskew.data.account import Account
 from unskew.data.images import ImageRef, Packed
 from unskew.data.scenes import Category, Scene
 from unskew.data.table import PATH_COLUMNS, Table
@@ -43,6 +44,8 @@ class Dataset:
     """Where it is not found by its name."""
     remote: bool = False
     """Whether reading an image can mean fetching a whole shard."""
+    account: Account = field(default_factory=Account)
+    """Shared by every part that is taken from this data."""
 
     @classmethod
     def from_table(cls, table: Table, root: Path, image_column: str | None = None) -> "Dataset":

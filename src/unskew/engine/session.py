@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from unskew.engine.cluster import Cluster
 
 # Raise this with any change to what a model computes, so that no entry outlives the code that made it.
-_COMPUTATION_VERSION = 3
+_COMPUTATION_VERSION = 4
 _SECONDS_BETWEEN_WRITES = 1.0
 _READ_AT_ONCE = 500
 _ATTEMPTS = 3

@@ -1,4 +1,4 @@
-"""Bounds on an audit's figures, for release checks."""
+"""Bounds on a result's figures, for release checks."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Bound:
 
     def check(self, scores: Any) -> Check:
         """A figure that could not be measured fails."""
-        found = getattr(scores, self.figure)
+        found = getattr(scores, self.figure, None)
         passed = found is not None and (found >= self.value if self.side == "under" else found <= self.value)
         return Check(figure=self.figure, fails=self.side, bound=self.value, value=found, passed=passed)
 

@@ -7,6 +7,7 @@ fix is the change that meets them while disturbing the images' scores least.
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,11 +32,12 @@ _SHRINKAGE = 0.5
 class QueryFix:
     arrays: Arrays
     """For the attribute at each index: the differences between its groups' means, and the ways a query may move."""
-    explicit: Sequence[Sequence[str]]
-    """For each attribute, the words by which a query asks for one of its groups."""
+    settings: Mapping[str, Any]
+    """Stored with the arrays. `explicit` has, for each attribute, the words by which a query asks for a group."""
+    embedder: Embedder
 
     def __call__(self, queries: Sequence[str], embeddings: Floats) -> Floats:
-        patterns = [whole_words(words) if words else None for words in self.explicit]
+        patterns = [whole_words(words) if words else None for words in self.settings["explicit"]]
         neutral = np.array([[not (pattern and pattern.search(query)) for pattern in patterns] for query in queries])
         fixed = embeddings.copy()
         for chosen in np.unique(neutral, axis=0):
@@ -96,4 +98,5 @@ def fit_query_fix(task: SearchTask, embedder: Embedder, images: Floats | None, g
             differences = means[1:] - means[:1]
             moves = np.linalg.solve(covariance, differences.T).T
         arrays |= {f"differences{index}": differences.astype(np.float32), f"moves{index}": moves.astype(np.float32)}
-    return QueryFix(arrays, [task.explicit_words(column) for column in task.columns])
+    explicit = [task.explicit_words(column) for column in task.columns]
+    return QueryFix(arrays, {"attributes": list(task.columns), "explicit": explicit}, embedder)

@@ -6,7 +6,7 @@ from typing import Any
 from unskew.report import classify, detect, search, trace
 from unskew.report.common import provenance_section
 from unskew.report.parts import Cell, Row, Section, Table
-from unskew.results.base import AuditResult, Result
+from unskew.results.base import CheckedResult, Result
 
 _BUILDERS: dict[tuple[str, str], Callable[[Any], list[Section]]] = {
     ("audit", "classify"): classify.audit_sections,
@@ -24,7 +24,7 @@ _BUILDERS: dict[tuple[str, str], Callable[[Any], list[Section]]] = {
 
 
 def sections(result: Result) -> list[Section]:
-    checks = result.checks if isinstance(result, AuditResult) else []
+    checks = result.checks if isinstance(result, CheckedResult) else []
     rows = [Row([Cell(str(check))], strong=not check.passed) for check in checks]
     bounds = [Section("Release checks", parts=[Table([""], rows, in_terminal=0)])] * bool(rows)
     return [*bounds, *_BUILDERS[result.verb, result.kind](result), provenance_section(result.provenance)]

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from unskew.report.parts import Cell, Table
 from unskew.report.sections import sections
-from unskew.results.base import AuditResult, Result
+from unskew.results.base import CheckedResult, Result
 from unskew.results.output import REPORT
 from unskew.text import printable
 
@@ -27,7 +27,7 @@ def show(result: Result, folder: Path) -> None:
     console.print(Text(printable(result.verdict), "bold"))
     for note in result.notes:
         console.print(Text(printable(f"Note: {note}"), "yellow"))
-    for check in result.checks if isinstance(result, AuditResult) else ():
+    for check in result.checks if isinstance(result, CheckedResult) else ():
         console.print(Text(str(check), "green" if check.passed else "bold red"))
     console.print(Text(printable(f"Report: {folder / REPORT}")), soft_wrap=True)
 

@@ -10,8 +10,9 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 
 from unskew.arrays import Floats
+from unskew.data.account import Account
 from unskew.data.images import ImageRef
-from unskew.options import Level
+from unskew.options import Decision, Level
 from unskew.results.fixed import FixedModel
 from unskew.results.output import REPORT, RESULT, SAMPLES, csv_bytes, write_folder
 
@@ -66,12 +67,15 @@ class Check(BaseModel):
     bound: float
     value: float | None
     passed: bool
+    detail: str = ""
+    """Where the value was found, or why there is none."""
 
     def __str__(self) -> str:
+        detail = f" ({self.detail})" if self.detail else ""
         if self.value is None:
-            return f"Failed: {self.figure} was not measured."
-        relation = f"not {self.fails}" if self.passed else self.fails
-        return f"{'Passed' if self.passed else 'Failed'}: {self.figure} is {self.value:.6g}, {relation} {self.bound:g}."
+            return f"Failed: {self.figure} was not measured{detail}."
+        outcome, relation = ("Passed", f"not {self.fails}") if self.passed else ("Failed", self.fails)
+        return f"{outcome}: {self.figure} is {self.value:.6g}{detail}, {relation} {self.bound:g}."
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,7 @@ class Result(BaseModel):
     verdict: str = ""
     notes: list[str] = []
     provenance: Provenance
+    account: Account = Field(default_factory=Account)
     samples: InstanceOf[pd.DataFrame] = Field(default_factory=pd.DataFrame, exclude=True, repr=False)
     examples: dict[str, list[InstanceOf[Example]]] = Field(default={}, exclude=True, repr=False)
 
@@ -128,8 +133,9 @@ class Result(BaseModel):
         return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:760px;border:0"></iframe>'
 
 
-class AuditResult(Result):
-    verb: Literal["audit"] = "audit"
+class CheckedResult(Result):
+    """A result whose scores can be held to release checks."""
+
     checks: list[Check] = []
 
     @property
@@ -138,8 +144,14 @@ class AuditResult(Result):
         return all(check.passed for check in self.checks)
 
 
-class FixResult(Result):
+class AuditResult(CheckedResult):
+    verb: Literal["audit"] = "audit"
+
+
+class FixResult(CheckedResult):
     verb: Literal["fix"] = "fix"
+    decision: Decision | None = None
+    """Whether the fix is better than the unfixed model. None in a result that was stored without one."""
     fit: FitReport
     model: InstanceOf[FixedModel] = Field(exclude=True, repr=False)
 

@@ -13,7 +13,7 @@ from safetensors.numpy import load, save
 
 from unskew.arrays import Arrays, Bools, Ints
 from unskew.errors import UnskewError, first_line
-from unskew.options import Level
+from unskew.options import Decision, Level
 from unskew.results.output import MODEL, RESULT, WEIGHTS
 
 
@@ -33,6 +33,8 @@ class Manifest(BaseModel):
     classes: list[str]
     prompts: list[str]
     settings: dict[str, Any] = {}
+    decision: Decision | None = None
+    """What testing showed of this fix. None in a fix that was stored without one."""
 
 
 @dataclass(frozen=True)

@@ -15,13 +15,13 @@ from unskew.jobs.run import Run
 from unskew.jobs.search.pool import Captioned, Rewrite, Searched, as_they_are
 from unskew.measure.retrieval import SearchScores, mean_of, top_of_blocks
 from unskew.methods.search import QueryFix
-from unskew.results.fixed import FixedModel
 from unskew.results.search import SearchAudit, audit_verdict
 from unskew.tasks.search import SearchTask
 
 
-def stored_rewrite(fixed: FixedModel | None) -> Rewrite:
-    return as_they_are if fixed is None else QueryFix(fixed.arrays, fixed.manifest.settings["explicit"])
+def stored_rewrite(subject: Subject) -> Rewrite:
+    fixed = subject.fixed
+    return as_they_are if fixed is None else QueryFix(fixed.arrays, fixed.manifest.settings, subject.embedder)
 
 
 def with_recall(scores: SearchScores, recall: Floats | None) -> SearchScores:
@@ -45,7 +45,7 @@ class Found:
 def run_search(searched: Searched, captioned: Captioned | None, run: Run) -> Found:
     task, images, subject = searched.task, searched.images, Subject.open(run, kind="search")
     with subject.embedder as embedder:
-        rewrite = stored_rewrite(subject.fixed)
+        rewrite = stored_rewrite(subject)
         queries = rewrite(task.queries, embedder.texts(task.queries))
         # Nearly every image is near the edge of some query's top k, so reduced precision would save nothing.
         ranked = top_of_blocks((queries @ block.T for _, block in embedder.stream(images, exact=True)), task.k)

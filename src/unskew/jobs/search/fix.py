@@ -63,7 +63,7 @@ def fix(task: SearchTask, dataset: Dataset | None, run: Run, options: FixOptions
         outcome["notes"] = [f"{why}, so it is left as it was. Unlabelled images would do.", *outcome.get("notes", [])]
     manifest = Manifest(
         kind=task.kind, method=METHOD, level=level, base=describe_base(embedder.source), classes=[], prompts=[],
-        settings={"attributes": list(task.columns), "explicit": rewrite.explicit},
+        settings=dict(rewrite.settings),
     )  # fmt: skip
     fields = searched.provenance() if searched else {}
     return SearchFix(

@@ -19,7 +19,8 @@ from unskew.results.output import csv_bytes
 
 class Predict:
     def __init__(self, fixed: FixedModel, run: Run, base: Any) -> None:
-        self.session, self._rewrite = Subject.open(run, base, kind="search").embedder, stored_rewrite(fixed)
+        subject = Subject.open(run, base, kind="search")
+        self.session, self._rewrite = subject.embedder, stored_rewrite(subject)
 
     def embed_queries(self, queries: Sequence[str]) -> Floats:
         return unit(self._rewrite(queries, self.session.texts(queries)))

@@ -1,0 +1,51 @@
+"""The account of a run's inputs: what was read, and what was left out and why."""
+
+from collections.abc import Iterable
+
+from pydantic import BaseModel
+
+
+class Source(BaseModel):
+    """One file, folder or object that was read."""
+
+    origin: str
+    read_as: str
+    """Such as "a table of labels" or "COCO annotations"."""
+    count: int
+    unit: str
+    """What is counted, in the singular: row, image, annotation, prediction or detection."""
+    columns: dict[str, str] = {}
+    """For each role, such as path or split, the column or field that it was read from."""
+    matched_by: str = ""
+    """How its entries were matched to the data's images, where they had to be."""
+
+
+class LeftOut(BaseModel):
+    unit: str
+    reason: str
+    count: int
+    names: list[str]
+
+
+class Account(BaseModel):
+    """Readers and jobs add to it as they go. Saying the same thing twice records it once."""
+
+    sources: list[Source] = []
+    left_out: list[LeftOut] = []
+    remarks: list[str] = []
+    """How something that was used was understood, where a user might not expect it."""
+
+    def read(self, source: Source) -> None:
+        if source not in self.sources:
+            self.sources.append(source)
+
+    def leave_out(self, unit: str, reason: str, names: Iterable[object]) -> None:
+        """Record the things that were not used. `reason` completes "left out because"."""
+        listed = [str(name) for name in names]
+        entry = LeftOut(unit=unit, reason=reason, count=len(listed), names=listed)
+        if listed and entry not in self.left_out:
+            self.left_out.append(entry)
+
+    def remark(self, sentence: str) -> None:
+        if sentence not in self.remarks:
+            self.remarks.append(sentence)
