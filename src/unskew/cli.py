@@ -33,6 +33,14 @@ _CHECK_FAILED = 3
 Task = Annotated[str, Argument(metavar="TASK", help="A TOML file, or the name of a built-in task such as waterbirds.")]
 Data = Annotated[str, Option("--data", metavar="DATA", help=_DATA_HELP)]
 OptionalData = Annotated[str | None, Option("--data", metavar="DATA", help=_DATA_HELP)]
+Read = Annotated[
+    list[str] | None,
+    Option(
+        metavar="KEY=VALUE",
+        help="Name what would otherwise be recognised, such as path=COLUMN, prediction=COLUMN, split=COLUMN, "
+        "test=FOLDER, unknown=CODE, sheet=NAME or encoding=NAME; may be repeated.",
+    ),
+]
 Folder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder for the result and its report.")]
 File = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write.")]
 Model = Annotated[
@@ -85,6 +93,7 @@ def audit(
     task: Task,
     data: Data,
     output: Folder,
+    read: Read = None,
     model: Model = None,
     predictions: Annotated[Path | None, Option(help="Score this file's predictions, with no model.")] = None,
     captions: Captions = None,
@@ -107,6 +116,7 @@ def trace(
     task: Task,
     data: Data,
     output: Folder,
+    read: Read = None,
     model: Model = None,
     intervention: Annotated[
         list[str] | None,
@@ -154,6 +164,7 @@ def fix(
     task: Task,
     output: Folder,
     data: OptionalData = None,
+    read: Read = None,
     model: Model = None,
     method: Annotated[str | None, Option(metavar="NAME", help="The way to remove the bias, such as tod.")] = None,
     uses: Uses = None,
@@ -178,6 +189,7 @@ def compare(
     task: Task,
     data: Data,
     output: Folder,
+    read: Read = None,
     model: Model = None,
     against: Annotated[
         str | None, Option(metavar="MODEL", help="Compare with this second model, and fit nothing.")
@@ -222,6 +234,7 @@ def predict(
 def init(
     output: File,
     data: OptionalData = None,
+    read: Read = None,
     target: Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")] = None,
     overwrite: Overwrite = False,
 ) -> None:

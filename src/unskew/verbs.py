@@ -23,7 +23,8 @@ from unskew.results.detect import DetectAudit, DetectComparison, DetectFix
 from unskew.results.output import check_file, check_folder, write_file
 from unskew.results.search import SearchAudit, SearchComparison, SearchFix
 from unskew.results.trace import Trace
-from unskew.tasks import ClassifyTask, TaskInput, load_task
+from unskew.tasks import ClassifyTask, TaskInput, load_reading, load_task
+from unskew.tasks.reading import ReadInput
 
 Audit = ClassifyAudit | DetectAudit | SearchAudit
 Fix = ClassifyFix | DetectFix | SearchFix
@@ -37,6 +38,7 @@ def audit(
     task: TaskInput,
     data: DataInput,
     *,
+    read: ReadInput = None,
     model: Any = None,
     predictions: pd.DataFrame | PathInput | None = None,
     captions: DataInput | None = None,
@@ -54,10 +56,11 @@ def audit(
     """Measure a model's bias on labelled images, or that of `predictions` made elsewhere.
 
     `model` is a hub or open_clip name, a folder, a fix's folder or result, or a loaded model.
+    `read` names what would otherwise be recognised, such as `{"path": "scan"}`: see docs/data.md.
     `fail_under` and `fail_over` bound figures, and the result's `passed` says whether they held.
     `ray` is True for a local instance, or a cluster's address. With `output`, the result is also saved there.
     """
-    run, loaded = Run(model, split, limit, seed, Hardware.of(device, precision, ray), captions), load_task(task)
+    run, loaded = Run(model, split, limit, seed, Hardware.of(device, precision, ray), captions), load_task(task, read)
     if predictions is not None and loaded.kind == "search":
         raise UnskewError("A search is audited with a model, not with predictions.")
     if predictions is not None and model is not None:
@@ -78,6 +81,7 @@ def trace(
     task: TaskInput,
     data: DataInput,
     *,
+    read: ReadInput = None,
     model: Any = None,
     intervention: Names = None,
     component: Names = None,
@@ -96,7 +100,7 @@ def trace(
     embed_images: bool = False,
 ) -> Trace:
     """Find the parts of a model that carry its bias, by causal mediation analysis. See docs/tracing.md."""
-    run, loaded = Run(model, split, limit, seed, Hardware.of(device, precision, ray)), load_task(task)
+    run, loaded = Run(model, split, limit, seed, Hardware.of(device, precision, ray)), load_task(task, read)
     options = TraceOptions(
         as_names(intervention), as_names(component), as_names(sweep), as_names(neurons), swap, screen, attribute
     )
@@ -110,6 +114,7 @@ def fix(
     task: TaskInput,
     data: DataInput | None = None,
     *,
+    read: ReadInput = None,
     model: Any = None,
     method: str | None = None,
     uses: Level | None = None,
@@ -132,7 +137,7 @@ def fix(
     `reference` (a face for each group) are for ImageFair. The result's `decision` says whether the fix is better than
     the unfixed model, and `fail_under` and `fail_over` bound the fixed model's figures as in `audit`.
     """
-    run, loaded = Run(model, "test", limit, seed, Hardware.of(device, precision, ray), captions), load_task(task)
+    run, loaded = Run(model, "test", limit, seed, Hardware.of(device, precision, ray), captions), load_task(task, read)
     options = FixOptions(method, uses, faces, _paths(reference))
     bounds = read_bounds(loaded.kind, "under", fail_under) + read_bounds(loaded.kind, "over", fail_over)
     _check(output, "fix")
@@ -146,6 +151,7 @@ def compare(
     task: TaskInput,
     data: DataInput,
     *,
+    read: ReadInput = None,
     model: Any = None,
     against: Any = None,
     method: Names = None,
@@ -163,7 +169,7 @@ def compare(
 
     With `against`, a second model, nothing is fitted: the two models are compared.
     """
-    run, loaded = Run(model, "test", limit, seed, Hardware(device, precision), captions), load_task(task)
+    run, loaded = Run(model, "test", limit, seed, Hardware(device, precision), captions), load_task(task, read)
     options = FixOptions(None, uses, faces, _paths(reference))
     _check(output, "compare")
     dataset = load_data(data, loaded)
@@ -192,6 +198,7 @@ def predict(
 def init(
     data: DataInput | None = None,
     *,
+    read: ReadInput = None,
     target: str | None = None,
     output: PathInput | None = None,
     overwrite: bool = False,
@@ -199,7 +206,7 @@ def init(
     """Draft a task file from the columns of `data`, or an example to edit. Returns its text."""
     if output is not None:
         check_file(Path(output), lambda _: False, overwrite=overwrite)
-    draft = draft_task(None if data is None else load_data(data), target)
+    draft = draft_task(None if data is None else load_data(data, reading=load_reading(read)), target)
     if output is not None:
         write_file(Path(output), draft.encode())
     return draft

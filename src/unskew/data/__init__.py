@@ -16,6 +16,7 @@ from unskew.data.table import TABLE_SUFFIXES, from_frame, read_table
 from unskew.errors import UnskewError, listing
 from unskew.tasks.base import BaseTask
 from unskew.tasks.detect import DetectTask
+from unskew.tasks.reading import Reading
 
 __all__ = ["DataInput", "Dataset", "load_data"]
 
@@ -25,7 +26,7 @@ DataInput = pd.DataFrame | str | PathLike[str] | Iterable[Any]
 _ANNOTATED_LAYOUTS = (coco.read, voc.read)
 
 
-def load_data(data: DataInput, task: BaseTask | None = None) -> Dataset:
+def load_data(data: DataInput, task: BaseTask | None = None, reading: Reading | None = None) -> Dataset:
     """Read a DataFrame, a table, shards, or a folder whose layout is recognised from its files."""
     if isinstance(data, pd.DataFrame):
         return Dataset.from_table(from_frame(data, "The DataFrame"), Path())

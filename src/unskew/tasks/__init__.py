@@ -6,12 +6,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from unskew.errors import UnskewError, did_you_mean, listing
 from unskew.tasks.classify import ClassifyTask
 from unskew.tasks.detect import DetectTask
+from unskew.tasks.reading import RECOGNISE, Reading, ReadInput, as_section
 from unskew.tasks.search import SearchTask
 from unskew.text import read_text
 
@@ -33,13 +34,30 @@ def concepts() -> dict[str, list[str]]:
     return tomllib.loads(Path(__file__).with_name("concepts.toml").read_text(encoding="utf-8"))
 
 
-def load_task(task: TaskInput) -> Task:
-    """Read and validate a task: a TOML file, a built-in task's name, or the same content as a mapping."""
+def load_task(task: TaskInput, read: ReadInput = None) -> Task:
+    """Read and validate a task: a TOML file, a built-in task's name, or the same content as a mapping.
+
+    The keys of `read` replace those of the task's [read] section.
+    """
+    loaded = _load(task)
+    return loaded.model_copy(update={"read": load_reading(read, loaded.read)}) if read else loaded
+
+
+def load_reading(read: ReadInput, base: Reading = RECOGNISE) -> Reading:
+    try:
+        return Reading.model_validate(base.model_dump(exclude_unset=True) | as_section(read))
+    except ValidationError as error:
+        problem = _explain(error.errors()[0], Reading).rstrip(".")
+        keys = listing(Reading.model_fields, most=30)
+        raise UnskewError(f"--read: {problem}{'' if problem.endswith('?') else '.'} The keys are {keys}.") from error
+
+
+def _load(task: TaskInput) -> Task:
     if isinstance(task, Task):
         return task
     if isinstance(task, Mapping):
         return _validate(task, "The task")
-    path = Path(task)
+    path = Path(task).expanduser()
     if not path.is_file():
         builtin = builtin_tasks()
         if str(task) not in builtin:
@@ -68,7 +86,7 @@ def _validate(content: Mapping[str, Any], origin: str) -> Task:
         raise UnskewError(f"{origin}: {problems}" + ("" if problems.endswith((".", "?")) else ".")) from error
 
 
-def _explain(problem: ErrorDetails, schema: type[Task]) -> str:
+def _explain(problem: ErrorDetails, schema: type[BaseModel]) -> str:
     where = ".".join(str(part) for part in problem["loc"])
     match problem["type"]:
         case "value_error":

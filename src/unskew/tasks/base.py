@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, StringConstraints, model_validator
 
 from unskew.errors import did_you_mean, listing
+from unskew.tasks.reading import RECOGNISE, Reading
 from unskew.text import canonical
 
 MAX_TEXT_LENGTH = 1000
@@ -29,6 +30,7 @@ class BaseTask(Strict):
     name: Text = "task"
     columns: dict[Text, dict[Text, list[Text]]]
     data: dict[Text, ColumnSource] = {}
+    read: Reading = RECOGNISE
     replace: dict[Text, Text] = {}
     """Words of the prompts, and what a trace's text intervention writes in their place."""
 
