@@ -1,17 +1,16 @@
 """Data in any supported layout, read into one Dataset."""
 
 from collections.abc import Iterable
-from functools import reduce
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from unskew.data import celeba, coco, folders, shards, voc, waterbirds
+from unskew.data import celeba, folders, shards, waterbirds
+from unskew.data.annotated import read_annotated
 from unskew.data.dataset import Dataset
 from unskew.data.images import is_hidden
-from unskew.data.side_tables import join_table
 from unskew.data.table import TABLE_SUFFIXES, from_frame, read_table
 from unskew.errors import UnskewError, listing
 from unskew.tasks.base import BaseTask
@@ -22,8 +21,6 @@ __all__ = ["DataInput", "Dataset", "load_data"]
 
 DataInput = pd.DataFrame | str | PathLike[str] | Iterable[Any]
 """The last stands for a Hugging Face `Dataset` or `DatasetDict`."""
-
-_ANNOTATED_LAYOUTS = (coco.read, voc.read)
 
 
 def load_data(data: DataInput, task: BaseTask | None = None, reading: Reading | None = None) -> Dataset:
@@ -39,7 +36,7 @@ def load_data(data: DataInput, task: BaseTask | None = None, reading: Reading | 
             hint = f" On the hub it would be hf://datasets/{data}." * (str(data).count("/") == 1 and not path.suffix)
             raise UnskewError(f"There is no table or folder at {path}.{hint}")
         return dataset
-    if isinstance(task, DetectTask | None) and (dataset := _read_annotated(path)) is not None:
+    if isinstance(task, DetectTask | None) and (dataset := read_annotated(path, task)) is not None:
         return dataset
     if path.is_file():
         return shards.read_path(path) or _read_table_file(path)
@@ -54,16 +51,6 @@ def load_data(data: DataInput, task: BaseTask | None = None, reading: Reading | 
         f"{path} is in no known layout. It needs a table with a 'path' column, or one folder of images for "
         "each class, or a data set's own files (see docs/data.md)."
     )
-
-
-def _read_annotated(path: Path) -> Dataset | None:
-    """COCO, LVIS or VOC, with any table of captions, groups or splits that lies beside it."""
-    named_table = path.suffix.lower() in TABLE_SUFFIXES
-    for read in _ANNOTATED_LAYOUTS:
-        if (dataset := read(path.parent if named_table else path)) is not None:
-            tables = [path] if named_table else _tables(path if path.is_dir() else path.parent)
-            return reduce(join_table, map(read_table, tables), dataset)
-    return None
 
 
 def _tables(folder: Path) -> list[Path]:

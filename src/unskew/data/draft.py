@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import tomlkit
 
+from unskew.data.annotated import objects_to_draft
 from unskew.data.dataset import Dataset
 from unskew.data.images import Packed
 from unskew.data.table import PATH_COLUMNS
@@ -53,7 +54,7 @@ def draft_task(dataset: Dataset | None, target: str | None) -> str:
 
 
 def _draft_detection(dataset: Dataset) -> str:
-    objects = "".join(f"  {_quoted(category.name)},\n" for category in dataset.categories.values())
+    objects = "".join(f"  {_quoted(name)},\n" for name in objects_to_draft(dataset))
     return (
         f'kind = "detect"\nobjects = [\n{objects}]\nmask = "person"  # the category that shows the attribute\n\n'
         "# The groups come from the data's column of this name, or else from these words in its captions.\n"
