@@ -27,6 +27,12 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG200
 _SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .tif .tiff .ppm .pgm .avif .jp2 .heic .heif".split()  # noqa: SIM905
 )
+_SYSTEM_NAMES = frozenset({
+    "__macosx", "icon\r",  # macOS
+    "$recycle.bin", "system volume information", "thumbs.db", "ehthumbs.db", "desktop.ini",  # Windows
+    "@eadir", "@tmp", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@__thumb",  # Synology and QNAP
+    "lost+found", "__pycache__",
+})  # fmt: skip
 _JPEG_REDUCTIONS = 8, 4, 2
 
 ImageInput = str | os.PathLike[str] | Image.Image
@@ -206,7 +212,8 @@ def is_image(path: PurePath) -> bool:
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith((".", "~$")) or name == "__MACOSX"
+    """Whether a file or folder is one that a system or a tool keeps for itself, such as a folder of thumbnails."""
+    return name.startswith((".", "~$")) or name.lower() in _SYSTEM_NAMES
 
 
 def walk_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:

@@ -1,7 +1,7 @@
 """Stored fixes: finding one's base model, and checking that it is the right one."""
 
 from collections.abc import Callable, Iterable
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -10,11 +10,15 @@ from PIL import Image
 
 from unskew.arrays import Floats
 from unskew.data.images import ImageRef, ImageSet
+from unskew.data.paths import user_path
+from unskew.data.walking import walk
 from unskew.engine.reading import read_images
 from unskew.errors import UnskewError
 from unskew.models.base import ModelSource, address_of
 from unskew.results.fixed import Base, FixedModel
 from unskew.results.output import MODEL, RESULT
+from unskew.results.replacing import record_of
+from unskew.results.whereabouts import split_local
 
 _SAME_MODEL = 0.03
 
@@ -29,8 +33,8 @@ class Fixable(Protocol):
 
 def as_fixed(model: Any, kind: str | None = None) -> FixedModel | None:
     """The fix that `model` stands for, if it is a fix's result or folder."""
-    if isinstance(model, str | PathLike) and any(Path(model, name).is_file() for name in (MODEL, RESULT)):
-        model = FixedModel.read(Path(model))
+    if isinstance(model, str | PathLike) and any((user_path(model) / name).is_file() for name in (MODEL, RESULT)):
+        model = FixedModel.read(user_path(model))
     fixed = getattr(model, "model", model)
     if not isinstance(fixed, FixedModel):
         return None
@@ -42,17 +46,41 @@ def as_fixed(model: Any, kind: str | None = None) -> FixedModel | None:
 def fix_and_base(model: Any, kind: str, default: str, override: Any) -> tuple[FixedModel | None, Any]:
     """The fix that `model` stands for, if any, and the model to load."""
     if (fixed := as_fixed(model, kind)) is None:
-        return None, default if model is None else model
+        return None, default if model is None else _expanded(model)
     return fixed, _base_of(fixed, override)
 
 
 def _base_of(fixed: FixedModel, override: Any) -> Any:
     base = fixed.manifest.base
     if override is not None or fixed.live_base is not None:
-        return fixed.live_base if override is None else override
+        return fixed.live_base if override is None else _expanded(override)
     if base.in_memory:
         raise UnskewError("This fix was made on a model in memory. Give that model again, as --model or model=.")
+    local = split_local(base.name)
+    if base.local is not None or (local is not None and not local[1].exists()):
+        raise UnskewError(
+            f"This fix was made on the local model {base.name}, which is no longer where it was. Give its path to "
+            "`unskew predict` as --model, or model=, or put it back."
+        )
     return address_of(base.name, base.revision)
+
+
+def _expanded(model: Any) -> Any:
+    """A name whose path starts with `~`, as in `~/clip` or `RN50:~/clip.pt`, with the home folder in its place."""
+    if not isinstance(model, str | PathLike):
+        return model
+    before, tilde, after = fspath(model).partition("~")
+    return f"{before}{user_path(tilde + after)}" if tilde and before[-1:] in ("", ":") else fspath(model)
+
+
+def model_files(source: ModelSource[Any]) -> list[Path]:
+    """The files that a local model may be read from: its folder's, or a checkpoint and those that describe it."""
+    if (local := split_local(source.name)) is None:
+        return []
+    path = local[1]
+    if path.is_dir():
+        return [file for file in walk(path).others if not record_of(file).exists()]
+    return [path, *path.parent.glob("*config.json"), *path.parent.glob("vocab.*"), *path.parent.glob("tokenizer.*")]
 
 
 def model_name(source: ModelSource[Any], fixed: FixedModel | None) -> str:

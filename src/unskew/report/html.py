@@ -9,6 +9,7 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from unskew.data.images import ImageRef
+from unskew.data.paths import on_disk, valid_text
 from unskew.errors import UnskewError
 from unskew.report.sections import sections
 from unskew.results.base import Result
@@ -21,7 +22,7 @@ def render(result: Result, folder: Path | None, *, embed_images: bool) -> str:
     def picture(image: ImageRef) -> str | None:
         if embed_images:
             return _embedded(image)
-        return _link(Path(image.file), folder) if image.file and folder else None
+        return _link(on_disk(image.file), folder) if image.file and folder else None
 
     environment = Environment(
         loader=PackageLoader("unskew.report"),
@@ -32,7 +33,7 @@ def render(result: Result, folder: Path | None, *, embed_images: bool) -> str:
     )
     environment.globals["picture"] = picture
     page = environment.get_template("report.html")
-    return page.render(title=_TITLES[result.verb], result=result, sections=sections(result))
+    return valid_text(page.render(title=_TITLES[result.verb], result=result, sections=sections(result)))
 
 
 def _link(file: Path, folder: Path) -> str:

@@ -12,9 +12,11 @@ from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 from unskew.arrays import Floats
 from unskew.data.account import Account
 from unskew.data.images import ImageRef
+from unskew.data.paths import user_path
 from unskew.options import Decision, Level
 from unskew.results.fixed import FixedModel
 from unskew.results.output import REPORT, RESULT, SAMPLES, csv_bytes, write_folder
+from unskew.results.portable import portable
 
 FORMAT = 1
 
@@ -104,21 +106,23 @@ class Result(BaseModel):
 
     def save(self, folder: str | PathLike[str], *, embed_images: bool = False) -> None:
         """Write result.json, samples.csv, report.html and, after a fix, the model."""
+        folder = user_path(folder)
         files = {
             SAMPLES: csv_bytes(self.samples),
             REPORT: self.to_html(folder, embed_images=embed_images).encode(),
-            **self.model_files(),
-            RESULT: self.model_dump_json(indent=1).encode(),
+            **self.model_files(folder),
+            RESULT: portable(self).model_dump_json().encode(),
         }
-        write_folder(Path(folder), self.verb, files)
+        inputs = [self.provenance.data, *(source.origin for source in self.account.sources)]
+        write_folder(folder, self.verb, files, inputs)
 
     def to_html(self, folder: str | PathLike[str] | None = None, *, embed_images: bool = False) -> str:
         """The report, with links to the example images that work from `folder`."""
         from unskew.report.html import render
 
-        return render(self, None if folder is None else Path(folder), embed_images=embed_images)
+        return render(portable(self), None if folder is None else user_path(folder), embed_images=embed_images)
 
-    def model_files(self) -> dict[str, bytes]:
+    def model_files(self, folder: Path | None = None) -> dict[str, bytes]:
         return {}
 
     def __repr__(self) -> str:
@@ -155,5 +159,5 @@ class FixResult(CheckedResult):
     fit: FitReport
     model: InstanceOf[FixedModel] = Field(exclude=True, repr=False)
 
-    def model_files(self) -> dict[str, bytes]:
-        return self.model.files()
+    def model_files(self, folder: Path | None = None) -> dict[str, bytes]:
+        return self.model.files(folder)

@@ -14,7 +14,15 @@ from safetensors.numpy import load, save
 from unskew.arrays import Arrays, Bools, Ints
 from unskew.errors import UnskewError, first_line
 from unskew.options import Decision, Level
+from unskew.results import whereabouts
 from unskew.results.output import MODEL, RESULT, WEIGHTS
+
+
+class Local(BaseModel):
+    prefix: str
+    """What goes before the model's path in its name, such as `RN50:`."""
+    route: str | None
+    """The way to the model from the fix's folder."""
 
 
 class Base(BaseModel):
@@ -22,6 +30,23 @@ class Base(BaseModel):
     revision: str | None
     fingerprint: str
     in_memory: bool
+    local: Local | None = None
+    """Set in a stored fix whose base model is a folder or file. `name` then ends in that one's bare name."""
+
+    def stored_in(self, folder: Path) -> Self:
+        """As it is written to a fix's folder, with no absolute path."""
+        if (local := whereabouts.split_local(self.name)) is None:
+            return self
+        prefix, path = local
+        whereabouts.remember(self.fingerprint, path)
+        place = Local(prefix=prefix, route=whereabouts.route(folder, path))
+        return self.model_copy(update={"name": prefix + path.name, "local": place})
+
+    def found_from(self, folder: Path) -> Self:
+        """With a local model's whole path again, if the model can be found."""
+        if self.local is None or (path := whereabouts.find(folder, self.local.route, self.fingerprint)) is None:
+            return self
+        return self.model_copy(update={"name": f"{self.local.prefix}{path}", "local": None})
 
 
 class Manifest(BaseModel):
@@ -44,9 +69,11 @@ class FixedModel:
     live_base: Any = field(default=None, repr=False)
     """The object that was fixed, where the base model was given as one."""
 
-    def files(self) -> dict[str, bytes]:
+    def files(self, folder: Path | None = None) -> dict[str, bytes]:
+        """The files to save in `folder`, from where a local base model is to be found again."""
         weights = save({name: np.ascontiguousarray(array) for name, array in self.arrays.items()})
-        manifest = self.manifest.model_dump() | {"weights_sha256": hashlib.sha256(weights).hexdigest()}
+        base = (self.manifest.base if folder is None else self.manifest.base.stored_in(folder)).model_dump()
+        manifest = self.manifest.model_dump() | {"base": base, "weights_sha256": hashlib.sha256(weights).hexdigest()}
         return {WEIGHTS: weights, MODEL: json.dumps(manifest, indent=1).encode()}
 
     @classmethod
@@ -59,7 +86,8 @@ class FixedModel:
             require_known_format(stored, folder / MODEL)
             if hashlib.sha256(weights).hexdigest() != stored.get("weights_sha256"):
                 raise UnskewError(f"{folder / WEIGHTS} is damaged or belongs to another fix. Copy or fix it again.")
-            return cls(Manifest.model_validate(stored), load(weights))
+            manifest = Manifest.model_validate(stored)
+            return cls(manifest.model_copy(update={"base": manifest.base.found_from(folder)}), load(weights))
         except (OSError, ValueError, ValidationError, SafetensorError) as error:
             raise UnskewError(
                 f"The model in {folder} is damaged ({first_line(error)}). Copy or fix it again."

@@ -1,62 +1,117 @@
 """Writing output whole or not at all, and never over a user's other files."""
 
+import hashlib
 import json
+import logging
 import re
+import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from math import isnan
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from unskew.data.paths import user_path, valid_text
 from unskew.errors import UnskewError
+from unskew.results.replacing import file_digest, is_replaceable, record_of, require_not_inputs
 
 RESULT, SAMPLES, REPORT = "result.json", "samples.csv", "report.html"
 MODEL, WEIGHTS = "model.json", "weights.safetensors"
+FILES = RESULT, SAMPLES, REPORT, MODEL, WEIGHTS
 
+_log = logging.getLogger("unskew")
+
+_MODEL_FILES = MODEL, WEIGHTS
+_DIGESTS, _BLANK_DIGEST = "sha256", "0" * 64
+_ONE_MOMENT_SECONDS = 0.1
+_STREAM_FOLDERS = Path("/dev"), Path("/dev/fd")
 _STAGING_PREFIX = ".unskew-"
 _FORMULA = re.compile(r"(?![+-]?\d+(\.\d+)?$)\s*[=+\-@]|[\t\r]")
 
 
-def check_folder(folder: Path, verb: str) -> None:
+def check_folder(folder: Path, verb: str, inputs: Iterable[object] = ()) -> None:
     """Refuse a folder before any work is done, if saving there would fail or destroy something."""
+    folder, inputs = user_path(folder), list(inputs)
     if folder.exists() and not folder.is_dir():
         raise UnskewError(f"{folder} is a file. Give a folder for the output.")
-    present = [name for name in (RESULT, SAMPLES, REPORT, MODEL, WEIGHTS) if (folder / name).exists()]
-    earlier = _earlier_verb(folder)
+    present = [folder / name for name in FILES if (folder / name).exists()]
+    earlier = _earlier_result(folder)
     if present and earlier is None:
-        raise UnskewError(f"{folder / present[0]} was not written by unskew. Choose another output folder.")
-    if earlier == "fix" and verb != "fix":
-        raise UnskewError(f"{folder} holds a fixed model, which this would overwrite. Choose another folder.")
-    if earlier != "fix" and verb == "fix" and (theirs := {MODEL, WEIGHTS} & set(present)):
-        raise UnskewError(f"{folder / min(theirs)} was not written by unskew. Choose another output folder.")
+        raise UnskewError(f"{present[0]} was not written by unskew, or has been edited. Choose another output folder.")
+    if earlier is not None:
+        if earlier["verb"] == "fix" and verb != "fix":
+            raise UnskewError(f"{folder} holds a fixed model, which this would overwrite. Choose another folder.")
+        if earlier["verb"] != "fix" and verb == "fix" and (theirs := [f for f in present if f.name in _MODEL_FILES]):
+            raise UnskewError(f"{theirs[0]} was not written by unskew. Choose another output folder.")
+        replaced = [file for file in present if verb == "fix" or file.name not in _MODEL_FILES]
+        # The folder of a fix, given as the model, stands for its weights.
+        weights = [Path(each, WEIGHTS) for each in inputs if isinstance(each, str | PathLike)]
+        require_not_inputs(replaced, [*inputs, *weights])
+        if edited := _edited(replaced, earlier):
+            raise UnskewError(
+                f"{edited[0]} has changed since unskew wrote it, and is not replaced. Choose another output folder, "
+                "or move the earlier result away."
+            )
     with _explained(folder):
         tempfile.TemporaryFile(dir=next(path for path in (folder, *folder.absolute().parents) if path.exists())).close()
 
 
-def write_folder(folder: Path, verb: str, files: Mapping[str, bytes]) -> None:
-    check_folder(folder, verb)
-    _write_together(folder, files)
+def write_folder(folder: Path, verb: str, files: Mapping[str, bytes], inputs: Iterable[object] = ()) -> None:
+    """Write a result's files, with the hash of each added to result.json."""
+    check_folder(folder, verb, inputs)
+    if (earlier := _earlier_result(folder)) is not None and _DIGESTS not in earlier:
+        _keep_copies([folder / name for name in files if (folder / name).exists()])
+    _write_together(folder, {**files, RESULT: _sealed(files)})
 
 
 def check_file(path: Path, is_ours: Callable[[bytes], bool], *, overwrite: bool) -> None:
-    if path.is_dir():
-        raise UnskewError(f"{path} is a folder. Give a file name for the output.")
-    if path.exists() and not overwrite:
+    """Refuse a file before any work is done, if writing there would fail or destroy something.
+
+    A file with no record, as release 0.2.1 wrote them, passes for now if `is_ours` accepts its start. `save_file`
+    then replaces it only with the same bytes.
+    """
+    _require_no_folder(path)
+    if not overwrite and not is_replaceable(path):
         with path.open("rb") as file:
-            start = file.read(4096)
-        if start and not is_ours(start):
-            raise UnskewError(f"{path} already exists. Choose another name, or add --overwrite.")
+            if record_of(path).exists() or not is_ours(file.read(4096)):
+                raise _occupied(path)
 
 
-def write_file(path: Path, content: bytes) -> None:
-    if path.exists() and not path.is_file():  # a device or a pipe, such as /dev/stdout, must not be replaced
+def save_file(
+    path: str | PathLike[str], content: bytes, inputs: Iterable[object], *, overwrite: bool, record: bool = False
+) -> None:
+    """Write a file, unless that would replace an input or, without `overwrite`, lose what the file holds."""
+    path = user_path(path)
+    _require_no_folder(path)
+    require_not_inputs([path], inputs)
+    if not (overwrite or is_replaceable(path) or file_digest(path) == _digest(content)):
+        raise _occupied(path)
+    write_file(path, content, record=record)
+
+
+def write_file(path: Path, content: bytes, *, record: bool = False) -> None:
+    """With `record`, the content's hash is kept beside the file, so that a later run can tell that it is untouched."""
+    # A device, a pipe or a stream, such as /dev/stdout, must not be replaced.
+    if path.exists() and (not path.is_file() or path.absolute().parent in _STREAM_FOLDERS):
         with _explained(path):
             path.write_bytes(content)
     else:
-        _write_together(path.resolve().parent, {path.resolve().name: content})
+        records = {record_of(path).name: f"{_digest(content)}\n".encode()} if record else {}
+        _write_together(path.resolve().parent, {path.resolve().name: content, **records})
+
+
+def _require_no_folder(path: Path) -> None:
+    if path.is_dir():
+        raise UnskewError(f"{path} is a folder. Give a file name for the output.")
+
+
+def _occupied(path: Path) -> UnskewError:
+    edited = ", and has changed since unskew wrote it" if record_of(path).exists() else ""
+    return UnskewError(f"{path} already exists{edited}. Choose another name, or add --overwrite.")
 
 
 def csv_bytes(frame: pd.DataFrame) -> bytes:
@@ -68,20 +123,61 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
             safe[column] = ["" if isnan(value) else f"{value:.6g}" for value in safe[column].tolist()]
         elif not pd.api.types.is_numeric_dtype(safe[column]):
             safe[column] = _as_text(safe[column], "./" if column == "path" else "'")  # a path stays a path
-    return safe.to_csv(index=False, lineterminator="\n").encode(errors="surrogateescape")
+    return valid_text(safe.to_csv(index=False, lineterminator="\n")).encode()
 
 
 def _as_text(cells: "pd.Series[Any]", mark: str) -> "pd.Series[Any]":
     formulas = [cell for cell in cells.unique().tolist() if isinstance(cell, str) and _FORMULA.match(cell)]
-    return cells.mask(cells.isin(formulas), mark + cells.astype(str)) if formulas else cells
+    if not formulas:
+        return cells
+    marked = {cell: mark + cell for cell in formulas}
+    return pd.Series([marked.get(cell, cell) for cell in cells.tolist()], index=cells.index, dtype=object)
 
 
-def _earlier_verb(folder: Path) -> str | None:
+def _earlier_result(folder: Path) -> dict[str, Any] | None:
     try:
-        earlier = json.loads((folder / RESULT).read_bytes())
-        return str(earlier["verb"]) if "unskew" in earlier["provenance"]["versions"] else None
+        earlier: dict[str, Any] = json.loads((folder / RESULT).read_bytes())
+        return earlier if earlier["verb"] and "unskew" in earlier["provenance"]["versions"] else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _sealed(files: Mapping[str, bytes]) -> bytes:
+    """result.json with a last key for each file's hash. Its own is taken while zeros stand in that hash's place."""
+    digests = {name: _digest(content) for name, content in files.items() if name != RESULT} | {RESULT: _BLANK_DIGEST}
+    blank = json.dumps(json.loads(files[RESULT]) | {_DIGESTS: digests}, indent=1, ensure_ascii=False).encode()
+    before, _, after = blank.rpartition(_BLANK_DIGEST.encode())
+    return before + _digest(blank).encode() + after
+
+
+def _edited(files: list[Path], earlier: Mapping[str, Any]) -> list[Path]:
+    """Those of a result's files that are no longer as they were written."""
+    if not isinstance(digests := earlier.get(_DIGESTS), dict):
+        # Releases up to 0.2.1 kept no hashes, but wrote all the files in one moment.
+        first = min(file.stat().st_mtime for file in files)
+        return [file for file in files if file.stat().st_mtime > first + _ONE_MOMENT_SECONDS]
+
+    def now(file: Path) -> str:
+        if file.name != RESULT:
+            return file_digest(file)
+        return _digest(file.read_bytes().replace(str(digests.get(RESULT)).encode(), _BLANK_DIGEST.encode()))
+
+    return [file for file in files if not file.is_file() or now(file) != digests.get(file.name)]
+
+
+def _keep_copies(files: list[Path]) -> None:
+    """Dates cannot prove that a file is untouched, so a result without hashes is copied before it is replaced."""
+    folder = files[0].parent
+    with _explained(folder):
+        kept = Path(tempfile.mkdtemp(prefix="earlier-", dir=folder))
+        shutil.copymode(folder, kept)
+        for file in files:
+            shutil.copy2(file, kept)
+    _log.warning("The result in %s came from an earlier release. A copy of it is kept in %s.", folder, kept)
 
 
 def _write_together(folder: Path, files: Mapping[str, bytes]) -> None:

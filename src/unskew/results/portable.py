@@ -1,0 +1,83 @@
+"""Keeping the paths of one machine out of results, which are passed on to other people."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from unskew.data.paths import valid_text
+
+Stored = TypeVar("Stored", bound=BaseModel)
+
+# The root of a path, where a word begins or after a prefix such as `RN50:`. The slashes of a URL do not match.
+_ROOT = re.compile(r"""(?<![^\s'"(\[=:,])(?:/(?!/)|[A-Za-z]:[\\/])""")
+_NEXT_FOLDER = re.compile(r"[^\\/]+[\\/]")
+_ELIDED = "\N{HORIZONTAL ELLIPSIS}/"
+
+
+def portable(stored: Stored) -> Stored:
+    """A copy whose texts hold no absolute path of this machine, and can be saved as UTF-8.
+
+    Paths reach a result in names, verdicts, notes and the account alike, so all its texts are searched. A path below
+    the working folder starts from there. The others lose the folders that they share, and so stay distinct.
+    """
+    is_folder = cache(os.path.isdir)
+    folders: set[str] = set()
+
+    def collect(folder: str) -> str:
+        folders.add(folder)
+        return folder
+
+    _with_texts(stored, lambda text: _with_folders(text, is_folder, collect))
+    short = _shortened(folders)
+    copy: Stored = _with_texts(stored, lambda text: valid_text(_with_folders(text, is_folder, short.__getitem__)))
+    return copy
+
+
+def _with_folders(text: str, is_folder: Callable[[str], bool], rewrite: Callable[[str], str]) -> str:
+    """Rewrite the folders of each absolute path. Only the disk can tell a path from a class such as /m/01g317."""
+    pieces, done = [], 0
+    for root in _ROOT.finditer(text):
+        end = root.end()
+        while (step := _NEXT_FOLDER.match(text, end)) and is_folder(text[root.start() : step.end()]):
+            end = step.end()
+        if end > root.end() and root.start() >= done:
+            pieces += [text[done : root.start()], rewrite(text[root.start() : end])]
+            done = end
+    return "".join(pieces) + text[done:]
+
+
+def _shortened(folders: set[str]) -> dict[str, str]:
+    here, short = Path.cwd(), {}
+    by_top: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
+    for folder in folders:
+        if here != here.parent and Path(folder).is_relative_to(here):
+            short[folder] = _below(here, folder)
+        else:
+            by_top[Path(folder).parts[:2]].append(folder)
+    for some in by_top.values():
+        shared = Path(os.path.commonpath(some))
+        short |= {folder: _ELIDED + _below(shared, folder) for folder in some}
+    return short
+
+
+def _below(start: Path, folder: str) -> str:
+    return "".join(f"{part}/" for part in Path(folder).relative_to(start).parts)
+
+
+def _with_texts(value: Any, rewrite: Callable[[str], str]) -> Any:
+    if isinstance(value, str):
+        return rewrite(value)
+    if isinstance(value, BaseModel):
+        saved = [name for name, field in type(value).model_fields.items() if not field.exclude]
+        return value.model_copy(update={name: _with_texts(getattr(value, name), rewrite) for name in saved})
+    if type(value) is dict:
+        return {_with_texts(key, rewrite): _with_texts(each, rewrite) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_with_texts(each, rewrite) for each in value)
+    return value
