@@ -59,6 +59,17 @@ def test_grounding_dino_equals_transformers(detector, family):
         assert 0.01 < peak.values.min() < peak.values.max() < 0.99
 
 
+@pytest.mark.parametrize("family", ["dino", "mm-dino"])
+def test_grounding_dino_reads_each_phrase_with_its_own_full_stop(detector, family):
+    """As the authors' code does. Before 5.23, transformers cut each phrase off from its full stop."""
+    ours, seen = find_detector(detector(family)).model.load(torch.device("cpu")), {}
+    ours._model.model.text_backbone.embeddings.position_embeddings.register_forward_pre_hook(
+        lambda _, inputs: seen.update(positions=inputs[0].flatten().tolist())
+    )
+    ours.circuit(torch.float32).text(ours.prompts(PHRASES)[0])
+    assert seen["positions"] == [0, 0, 1, 0, 1, 2, 3, 4, 0, 1, 2, 3, 4, 0]
+
+
 @pytest.mark.parametrize("family", detectors.SAVE)
 def test_an_images_company_never_changes_its_result(detector, family, small_glip_inputs, monkeypatch, tmp_path):
     together = detect(detector(family))[1]

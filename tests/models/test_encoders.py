@@ -4,42 +4,21 @@ import pickle
 import open_clip
 import pytest
 import torch
-import torch.nn.functional as F
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 from support import tiny
+from support.encoders import CPU, IMAGES, TEXTS, embeddings, open_clips_embeddings, open_clips_own
 
 from unskew import UnskewError
 from unskew.engine.embedding import Embedder
-from unskew.engine.runtime import inference
 from unskew.models import open_clip_family
 from unskew.models.clip import Clip
 from unskew.models.clip_inputs import open_clip_tokenizer
 from unskew.models.encoders import find_encoder
 
-CPU = torch.device("cpu")
 DEVICES = [CPU, *[torch.device("cuda")] * torch.cuda.is_available()]
-TEXTS = ["a red circle.", "a red circle, large.", "a blue square.", "dog"]
-IMAGES = [tiny.noise_image(seed, size) for seed, size in enumerate([(48, 40), (37, 91), (20, 20), (131, 64)])]
-
-
-def embeddings(encoder, dtype=torch.float32):
-    with inference():
-        pixels = [encoder.prepare(image) for image in IMAGES]
-        return torch.cat([encoder.image_encoder(dtype)(pixels), encoder.text_encoder(dtype)(TEXTS)]).cpu()
-
-
-def open_clips_own(folder):
-    model, _, preprocess = open_clip.create_model_and_transforms(f"local-dir:{folder}")
-    return model.eval(), preprocess, open_clip.get_tokenizer(f"local-dir:{folder}")
-
-
-@torch.no_grad()
-def open_clips_embeddings(model, preprocess, tokenizer):
-    images = model.encode_image(torch.stack([preprocess(image) for image in IMAGES]))
-    return F.normalize(torch.cat([images, model.encode_text(tokenizer(TEXTS))]))
 
 
 @pytest.mark.parametrize("device", DEVICES, ids=str)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Generic, Protocol, TypeAlias, TypeVar
 
 from unskew.errors import UnskewError
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 Pixels: TypeAlias = "Tensor | Sequence[Tensor]"
 """Prepared images, already stacked or not."""
 Model_co = TypeVar("Model_co", covariant=True)
+
+DEFAULT_TAG = "default"
+"""In `ARCHITECTURE:TAG:CHECKPOINT`, open_clip's default preprocessing, which training from scratch uses."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,14 @@ class ModelSource(Generic[Model_co]):
 
 
 def address_of(name: str, revision: str | None) -> str:
-    """What finds the same model again. An open_clip name and tag takes no revision."""
+    """What finds the same model again. An open_clip name and tag takes no revision.
+
+    A source is named `ARCHITECTURE:CHECKPOINT` only where it ran with the default preprocessing, as every such source
+    in a fix from 0.2.1 or earlier did. The address says so, since that name alone may now get other preprocessing.
+    """
+    architecture, _, rest = name.partition(":")
+    if rest and Path(rest).is_file() and not Path(name).exists():
+        return f"{architecture}:{DEFAULT_TAG}:{rest}"
     return f"{name}@{revision}" if revision and ":" not in name else name
 
 

@@ -8,9 +8,10 @@ from unskew.models import open_clip_family, transformers_family
 from unskew.models.base import DualEncoder, ModelSource
 from unskew.models.files import open_repository
 
-# Each family with the file that marks its repositories. Where one has both, the first loads faster.
+# Each family with the file that marks its repositories. Where one has several, the first decides.
 _FAMILIES = {
     open_clip_family.CONFIG: open_clip_family.from_repository,
+    transformers_family.MODULES: transformers_family.from_sentence_transformers,
     transformers_family.CONFIG: transformers_family.from_repository,
 }
 

@@ -1,9 +1,10 @@
 """Finding a model's files on the hub or on disk, and hashing them."""
 
+import codecs
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +18,20 @@ class Repository:
     name: str
     folder: Path
     hub_id: str | None = None
+    revision: str | None = None
+    prefix: str = ""
+    """Where `folder` lies within the hub repository."""
 
-    @property
-    def revision(self) -> str | None:
-        return self.folder.name if self.hub_id else None
+    def inside(self, subfolder: str) -> "Repository":
+        if not subfolder:
+            return self
+        return replace(self, folder=self.folder / subfolder, prefix=f"{self.prefix}{subfolder}/")
 
     def first(self, *filenames: str) -> Path | None:
         for filename in filenames:
             if (self.folder / filename).is_file():
                 return self.folder / filename
-            if self.hub_id and (path := _download(self.hub_id, filename, self.revision)):
+            if self.hub_id and (path := _download(self.hub_id, self.prefix + filename, self.revision)):
                 return path
         return None
 
@@ -57,7 +62,7 @@ def open_repository(name: str, markers: Iterable[str]) -> Repository:
     hub_id, _, revision = name.partition("@")
     for marker in markers:
         if path := _download(hub_id, marker, revision or None):
-            return Repository(hub_id, path.parent, hub_id)
+            return Repository(hub_id, path.parent, hub_id, path.parent.name)
     raise _unavailable(hub_id, "it has no configuration file that can be reached")
 
 
@@ -80,7 +85,18 @@ def _unavailable(hub_id: str, reason: str) -> UnskewError:
     )
 
 
+def require_downloaded(path: Path) -> None:
+    """Refuse what a failed download leaves under a file's name."""
+    with path.open("rb") as file:
+        start = file.read(512).removeprefix(codecs.BOM_UTF8).lstrip().lower()
+    if start.startswith(b"version https://git-lfs"):
+        raise UnskewError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository.")
+    if start.startswith((b"<!doctype html", b"<html", b"<?xml")):
+        raise UnskewError(f"{path} is a web page that was saved under the file's name. Download the file itself.")
+
+
 def read_json(path: Path) -> Any:
+    require_downloaded(path)
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
@@ -90,6 +106,7 @@ def read_json(path: Path) -> Any:
 def fingerprint(files: Iterable[Path], settings: object = None) -> str:
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode())
     for path in files:
+        require_downloaded(path)
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()

@@ -6,6 +6,8 @@ import copy
 import importlib.util
 import json
 import logging
+import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,11 +15,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from unskew.errors import UnskewError, did_you_mean, first_line, listing
-from unskew.models.base import DualEncoder, ModelSource
-from unskew.models.files import Repository, fingerprint, live_fingerprint, open_repository, read_json
+from unskew.models.base import DEFAULT_TAG, DualEncoder, ModelSource
+from unskew.models.files import (
+    Repository,
+    fingerprint,
+    live_fingerprint,
+    open_repository,
+    read_json,
+    require_downloaded,
+)
 
 if TYPE_CHECKING:
     import torch
+
+    from unskew.models.weights import Weights
 
 CONFIG = "open_clip_config.json"
 _WEIGHTS = (
@@ -25,6 +36,9 @@ _WEIGHTS = (
     "model.safetensors",
 )  # fmt: skip
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "spiece.model", "vocab.txt")
+_PREPROCESSING_KEYS = ("mean", "std", "interpolation", "resize_mode")
+# OpenAI's files and other TorchScript exports hold these beside the weights. The architecture determines them.
+_NOT_WEIGHTS = ("input_resolution", "context_length", "vocab_size", "attn_mask")
 
 # A configuration with any other key is a variant that only open_clip's own forward is known to get right.
 _PLAIN_KEYS = {
@@ -59,21 +73,22 @@ def from_repository(repository: Repository, weights: Path | None = None) -> Mode
 
 
 def from_checkpoint(path: Path) -> ModelSource[DualEncoder]:
+    require_downloaded(path)
     if not (path.parent / CONFIG).is_file():
         raise UnskewError(
-            f"{path} does not say what architecture it has. Name one, as in ViT-B-32-quickgelu:{path}, or put "
-            f"an {CONFIG} beside it."
+            f"{path} does not say what architecture it has. Name one, or put an {CONFIG} beside it. OpenAI's own "
+            f"TorchScript files go by names such as RN50-quickgelu:{path} or ViT-B-32-quickgelu:{path}."
         )
     return from_repository(open_repository(str(path.parent), [CONFIG]), path.absolute())
 
 
 def from_name(name: str) -> ModelSource[DualEncoder] | None:
-    """`ARCHITECTURE`, `ARCHITECTURE:TAG` or `ARCHITECTURE:CHECKPOINT`; None for any other name."""
+    """`ARCHITECTURE`, followed by `:TAG`, `:CHECKPOINT`, both or neither; None for any other name."""
     known = {path.stem: path for path in (package_folder() / "model_configs").glob("*.json")}
-    first, _, tag = name.partition(":" if ":" in name else "/")
+    first, _, rest = name.partition(":" if ":" in name else "/")
     architecture = first.replace("/", "-").removesuffix("-gelu")
     if name.replace("/", "-") in known:
-        architecture, tag = name.replace("/", "-"), ""
+        architecture, rest = name.replace("/", "-"), ""
     if architecture not in known:
         if "/" in name:
             return None
@@ -81,14 +96,28 @@ def from_name(name: str) -> ModelSource[DualEncoder] | None:
             f"The model {name!r} is not a folder, a hub name or an open_clip name.{did_you_mean(first, known)}"
         )
     config = {"model_cfg": json.loads(known[architecture].read_bytes())}
-    if Path(tag).is_file():
-        if f"{architecture}-quickgelu" in known and not first.endswith("-gelu"):
+    if "vision_cfg" not in config["model_cfg"]:
+        raise UnskewError(f"{architecture} has no image encoder. Choose a CLIP or SigLIP model.")
+    tag, _, checkpoint = ("", "", rest) if Path(rest).is_file() else rest.partition(":")
+    if checkpoint:
+        weights = Path(checkpoint).absolute()
+        if not weights.is_file():
+            raise UnskewError(f"There is no checkpoint at {weights}.")
+        require_downloaded(weights)
+        if tag in ("", DEFAULT_TAG) and f"{architecture}-quickgelu" in known and not first.endswith("-gelu"):
             raise UnskewError(
-                f"{tag} does not say which activation it was trained with, and the wrong one gives wrong "
-                f"answers. Use {architecture}-quickgelu:{tag} if it comes from OpenAI's, MetaCLIP's or DFN's "
-                f"weights, and {architecture}-gelu:{tag} if not."
+                f"{checkpoint} does not say which activation it was trained with, and the wrong one gives wrong "
+                f"answers. Use {architecture}-quickgelu:{rest} if it comes from OpenAI's, MetaCLIP's or DFN's "
+                f"weights, and {architecture}-gelu:{rest} if not."
             )
-        weights, name = Path(tag).absolute(), f"{first}:{Path(tag).absolute()}"
+        if not tag and _has_own_preprocessing(weights, config["model_cfg"]):
+            return from_checkpoint(weights)
+        tag = tag or _tag_to_follow(architecture, config["model_cfg"], weights)
+        if tag != DEFAULT_TAG:
+            _follow_tag(architecture, tag, config)
+        if first.endswith("-gelu"):  # open_clip fine-tunes with the architecture's activation, whatever the tag's
+            config["model_cfg"].pop("quick_gelu", None)
+        name = f"{first}:{weights}" if tag == DEFAULT_TAG else f"{first}:{tag}:{weights}"
     else:
         weights, tag = _download_tagged(architecture, tag, config)
         name = f"{architecture}:{tag}"
@@ -97,20 +126,57 @@ def from_name(name: str) -> ModelSource[DualEncoder] | None:
     return ModelSource(name, load, fingerprint([weights], config), revision)
 
 
+def _has_own_preprocessing(checkpoint: Path, model: dict[str, Any]) -> bool:
+    """Whether a configuration beside the checkpoint describes this same model, with its preprocessing."""
+    own = read_json(checkpoint.with_name(CONFIG)) if checkpoint.with_name(CONFIG).is_file() else {}
+    usual = {"quick_gelu": False}
+    return bool(own.get("preprocess_cfg")) and usual | own.get("model_cfg", {}) == usual | model
+
+
+def _tag_to_follow(architecture: str, model: dict[str, Any], checkpoint: Path) -> str:
+    """A tag whose preprocessing is that of all published weights with this architecture and activation."""
+    import open_clip
+    from open_clip.transform import PreprocessCfg
+
+    default = json.dumps([getattr(PreprocessCfg(), key) for key in _PREPROCESSING_KEYS])
+    tags: dict[str, list[str]] = defaultdict(list)
+    for tag in open_clip.list_pretrained_tags_by_model(architecture):
+        published = open_clip.get_pretrained_cfg(architecture, tag)
+        if model.get("quick_gelu") or not published.get("quick_gelu"):
+            tags[json.dumps([published[key] for key in _PREPROCESSING_KEYS])].append(tag)
+    if len(tags) > 1:
+        raise UnskewError(
+            f"{checkpoint} does not say how its images are prepared, and the published weights of {architecture} "
+            f"differ in that: {' against '.join(listing(alike) for alike in tags.values())}. Name the tag that it "
+            f"comes from, as {architecture}:TAG:{checkpoint}, or write {DEFAULT_TAG} for the tag if it was trained "
+            "from scratch with open_clip's default preprocessing."
+        )
+    return next((alike[0] for preprocessing, alike in tags.items() if preprocessing != default), DEFAULT_TAG)
+
+
+def _follow_tag(architecture: str, tag: str, config: dict[str, Any]) -> dict[str, Any]:
+    """Put the tag's activation and preprocessing into `config`, and return open_clip's record of the tag."""
+    import open_clip
+
+    published: dict[str, Any] = open_clip.get_pretrained_cfg(architecture, tag)
+    if not published:
+        raise UnskewError(
+            f"Name the weights as {architecture}:TAG, {architecture}:CHECKPOINT or {architecture}:TAG:CHECKPOINT. "
+            + f"There is no tag or file {tag!r}. " * bool(tag)
+            + f"The tags are {listing(open_clip.list_pretrained_tags_by_model(architecture), most=20) or 'none'}."
+        )
+    config["model_cfg"]["quick_gelu"] = published.get("quick_gelu", config["model_cfg"].get("quick_gelu", False))
+    config["preprocess_cfg"] = {key: published[key] for key in _PREPROCESSING_KEYS}
+    return published
+
+
 def _download_tagged(architecture: str, tag: str, config: dict[str, Any]) -> tuple[Path, str]:
     """Fetch published weights, and put the activation and preprocessing that go with them into `config`."""
     import open_clip
 
     tags = open_clip.list_pretrained_tags_by_model(architecture)
     tag = tag or ("openai" if "openai" in tags else tags[0] if len(tags) == 1 else "")
-    published = open_clip.get_pretrained_cfg(architecture, tag)
-    if not published:
-        raise UnskewError(
-            f"Name the weights as {architecture}:TAG or {architecture}:CHECKPOINT. "
-            f"The tags are {listing(tags, most=20) or 'none'}."
-        )
-    config["model_cfg"]["quick_gelu"] = published.get("quick_gelu", False)
-    config["preprocess_cfg"] = {key: published[key] for key in ("mean", "std", "interpolation", "resize_mode")}
+    published = _follow_tag(architecture, tag, config)
     try:
         return Path(open_clip.download_pretrained(published)), tag
     except (OSError, RuntimeError) as error:
@@ -148,10 +214,9 @@ def _load(
     config: dict[str, Any], weights: Path, architecture: str, tokenizer_name: str, device: torch.device
 ) -> DualEncoder:
     from unskew.models.clip import Clip
-    from unskew.models.weights import read_weights
 
     if _is_plain(config):
-        clip = Clip.from_open_clip(config, read_weights(weights, device), package_folder())
+        clip = Clip.from_open_clip(config, _read_weights(weights, device), package_folder())
         if clip is not None:
             return clip
 
@@ -166,8 +231,31 @@ def _load(
             force_quick_gelu=config["model_cfg"].get("quick_gelu", False),
             force_preprocess_cfg={k: v for k, v in config.get("preprocess_cfg", {}).items() if k != "size"},
         )
-    open_clip.load_checkpoint(model, str(weights), strict=True, weights_only=True)
+    with _readable_by_open_clip(weights) as readable:
+        open_clip.load_checkpoint(model, str(readable), strict=True, weights_only=True)
     return _wrap(model, None, open_clip.get_tokenizer(tokenizer_name), device)
+
+
+def _read_weights(path: Path, device: torch.device) -> Weights:
+    from unskew.models.weights import Weights, read_weights
+
+    tensors = read_weights(path, device).tensors
+    return Weights({name: tensors[name] for name in tensors if name.split(".")[-1] not in _NOT_WEIGHTS}, device)
+
+
+@contextmanager
+def _readable_by_open_clip(weights: Path) -> Iterator[Path]:
+    """open_clip converts and resizes weights only as it reads their file, and it cannot read TorchScript."""
+    import torch
+
+    from unskew.models.torchscript import is_torchscript
+
+    if not is_torchscript(weights):
+        yield weights
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        torch.save(_read_weights(weights, torch.device("cpu")).tensors, plain := Path(folder, "weights.pt"))
+        yield plain
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""transformers' CLIP and SigLIP, and the loading that its detectors share."""
+"""transformers' dual encoders, also in sentence-transformers' folders, and the loading that its detectors share."""
 
 from __future__ import annotations
 
@@ -13,16 +13,22 @@ from unskew.models.files import Repository, fingerprint, live_fingerprint, read_
 
 if TYPE_CHECKING:
     import torch
+    from PIL.Image import Image
     from torch import Tensor
 
 CONFIG = "config.json"
-_ENCODER_TYPES = ("clip", "siglip")
+MODULES = "modules.json"
+"""sentence-transformers' list of the steps that make up a model."""
+# SigLIP 2 has the type "siglip" at a fixed resolution, and "siglip2" as NaFlex.
+_SIGLIP_TYPES = ("siglip", "siglip2")
+_ENCODER_TYPES = ("clip", "metaclip_2", *_SIGLIP_TYPES)
 _WEIGHTS = (
     "model.safetensors", "pytorch_model.bin", "model.safetensors.index.json", "pytorch_model.bin.index.json",
 )  # fmt: skip
 _PROCESSOR_FILES = (
     "preprocessor_config.json", "processor_config.json", "tokenizer.json", "tokenizer_config.json",
     "special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt", "vocab.txt", "spiece.model",
+    "sentencepiece.bpe.model", "tokenizer.model",
 )  # fmt: skip
 
 
@@ -69,6 +75,21 @@ def from_repository(repository: Repository) -> ModelSource[DualEncoder]:
     return ModelSource(repository.name, load, repository_fingerprint(repository), repository.revision)
 
 
+def from_sentence_transformers(repository: Repository) -> ModelSource[DualEncoder]:
+    """The first step is a transformers model, often in a folder of its own."""
+    first, *later = read_json(repository.folder / MODULES)
+    inner = repository.inside(Path(first["path"]).name)
+    if inner.first(CONFIG) is None:
+        raise UnskewError(f"{repository.name} lacks {first['path']}/{CONFIG}. Copy or download the whole folder.")
+    if steps := [name for step in later if (name := step["type"].rpartition(".")[2]) != "Normalize"]:
+        raise UnskewError(
+            f"{repository.name} is a sentence-transformers model of type {model_type(inner)!r} with the further steps "
+            f"{listing(steps)}, which cannot be run here. Give a model that embeds both images and texts by "
+            "itself, such as sentence-transformers/clip-ViT-B-32."
+        )
+    return from_repository(inner)
+
+
 def from_objects(model: Any, processor: Any = None) -> ModelSource[DualEncoder]:
     if model.config.model_type not in _ENCODER_TYPES:
         raise UnskewError(f"This task needs a CLIP or SigLIP model, not a {type(model).__name__}.")
@@ -94,22 +115,51 @@ def _wrap(model: Any, processor: Any, device: torch.device) -> DualEncoder:
 
     model = model.to(device).float().eval().requires_grad_(False)
     length = model.config.text_config.max_position_embeddings
+    naflex = model.config.model_type == "siglip2"
 
     def tokenize(texts: Sequence[str]) -> Tensor:
+        if model.config.model_type in _SIGLIP_TYPES:
+            # SigLIP 2 was trained on lower case, but its published folders name a tokenizer that keeps capitals.
+            texts = [text.lower() for text in texts]
         # SigLIP was trained on text padded to full length and unmasked; to CLIP padding makes no difference.
         tokens = processor.tokenizer(
             list(texts), padding="max_length", max_length=length, truncation=True, return_tensors="pt"
         )
         return cast("Tensor", tokens["input_ids"])
 
+    def prepare(image: Image) -> Tensor:
+        inputs = processor.image_processor(image, return_tensors="pt")
+        return _with_grid(inputs) if naflex else cast("Tensor", inputs["pixel_values"][0])
+
+    def embed(pixels: Tensor) -> Tensor:
+        inputs = _naflex_inputs(pixels) if naflex else {"pixel_values": pixels}
+        return cast("Tensor", model.get_image_features(**inputs).pooler_output)
+
     return UpstreamEncoder(
         logit_scale=float(model.logit_scale.exp()),
         device=device,
-        prepare=lambda image: processor.image_processor(image, return_tensors="pt")["pixel_values"][0],
+        prepare=prepare,
         tokenize=tokenize,
-        image_forward=lambda pixels: model.get_image_features(pixel_values=pixels).pooler_output,
+        image_forward=embed,
         text_forward=lambda input_ids: model.get_text_features(input_ids=input_ids).pooler_output,
         token_embedding=model.text_model.embeddings.token_embedding,
         image_tower=model.vision_model,
         text_tower=model.text_model,
     )
+
+
+def _with_grid(inputs: Any) -> Tensor:
+    """A NaFlex image as one tensor: its padded patches, then a row that starts with its grid's height and width."""
+    import torch.nn.functional as F
+
+    packed = F.pad(inputs["pixel_values"][0], (0, 0, 0, 1))
+    packed[-1, :2] = inputs["spatial_shapes"][0]
+    return packed
+
+
+def _naflex_inputs(packed: Tensor) -> dict[str, Tensor]:
+    import torch
+
+    patches, grids = packed[:, :-1], packed[:, -1, :2].long()
+    real = torch.arange(patches.shape[1], device=packed.device) < grids.prod(dim=1, keepdim=True)
+    return {"pixel_values": patches, "pixel_attention_mask": real.int(), "spatial_shapes": grids}

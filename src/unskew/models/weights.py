@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from unskew.errors import UnskewError
+from unskew.models.torchscript import is_torchscript, read_torchscript
 
 
 @dataclass(frozen=True)
@@ -45,17 +46,19 @@ class Weights:
 
 
 def read_weights(path: Path, device: torch.device) -> Weights:
-    if path.suffix == ".safetensors":
-        tensors = load_file(path)
-    else:
-        try:
+    try:
+        if path.suffix == ".safetensors":
+            tensors = load_file(path)
+        elif is_torchscript(path):
+            tensors = read_torchscript(path)
+        else:
             saved = torch.load(path, map_location="cpu", weights_only=True)
-        except pickle.UnpicklingError as error:
-            raise UnskewError(
-                f"{path} is not a plain file of tensors, and loading anything else could run code. If you "
-                "trust it, load it yourself and save its state dict as safetensors."
-            ) from error
-        tensors = saved.get("state_dict", saved.get("model", saved))
+            tensors = saved.get("state_dict", saved.get("model", saved))
+    except pickle.UnpicklingError as error:
+        raise UnskewError(
+            f"{path} is not a plain file of tensors, and loading anything else could run code. If you "
+            "trust it, load it yourself and save its state dict as safetensors."
+        ) from error
     return Weights({name.removeprefix("module."): tensor for name, tensor in tensors.items()}, device)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from unskew.errors import UnskewError
 from unskew.models.base import ModelSource
 from unskew.models.detectors.base import Detector, DetectorSource, Family
-from unskew.models.files import fingerprint, open_repository
+from unskew.models.files import fingerprint, open_repository, require_downloaded
 
 if TYPE_CHECKING:
     import torch
@@ -41,6 +41,7 @@ def find_glip(name: str) -> DetectorSource | None:
         repository = open_repository(hub_id + at + asked, [filename])
         checkpoint, revision = repository.folder / filename, repository.revision
 
+    require_downloaded(checkpoint)
     vocabulary = checkpoint.with_name(_VOCABULARY)
     if not vocabulary.is_file():
         vocabulary = open_repository(_TOKENIZER_HUB, [_VOCABULARY]).folder / _VOCABULARY
