@@ -25,6 +25,8 @@ Output = TypeVar("Output")
 
 MAX_THREADS = 32
 _LIBRARIES = ("unskew", "torch", "torchvision", "open-clip-torch", "transformers", "pillow")
+# MPS and the CPU raise a plain RuntimeError, which only its words tell from any other.
+_OUT_OF_MEMORY = ("out of memory", "Invalid buffer size", "DefaultCPUAllocator")
 
 
 @cache
@@ -109,6 +111,12 @@ class Runtime:
         finally:
             pool.shutdown(cancel_futures=True)
             torch.set_num_threads(cores)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    import torch
+
+    return isinstance(error, torch.OutOfMemoryError) or any(words in str(error) for words in _OUT_OF_MEMORY)
 
 
 @contextmanager

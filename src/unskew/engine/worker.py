@@ -14,7 +14,7 @@ from safetensors.numpy import save
 from unskew.arrays import Arrays
 from unskew.data.images import ImageRef
 from unskew.engine.progress import progress
-from unskew.engine.runtime import MAX_THREADS, Runtime
+from unskew.engine.runtime import MAX_THREADS, Runtime, is_out_of_memory
 from unskew.errors import UnskewError, first_line
 from unskew.models.base import ModelSource
 
@@ -62,6 +62,11 @@ def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     return iter(lambda: list(itertools.islice(remaining, size)), [])
 
 
+def _does_not_fit(runtime: Runtime) -> str:
+    remedy = "Free some, or use a smaller model" + ("" if runtime.on_cpu else " or --device cpu")
+    return f"does not fit in the memory of {runtime.device}. {remedy}"
+
+
 class Worker(Generic[Model]):
     def __init__(self, source: ModelSource[Model], runtime: Runtime) -> None:
         self.source, self.runtime = source, runtime
@@ -75,13 +80,20 @@ class Worker(Generic[Model]):
         except UnskewError:
             raise
         except Exception as error:  # each loading library has its own exceptions for a damaged file
+            if is_out_of_memory(error):
+                raise UnskewError(f"The model {self.source.name} {_does_not_fit(self.runtime)}.") from error
             raise UnskewError(
                 f"The model {self.source.name} cannot be loaded ({first_line(error)}). Check that its files "
                 "are whole and belong together."
             ) from error
 
     def call(self, compute: Callable[[Model, torch.dtype], Item], *, exact: bool) -> Item:
-        return compute(self.model, self.runtime.dtype(exact=exact))
+        try:
+            return compute(self.model, self.runtime.dtype(exact=exact))
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            raise UnskewError(f"The work of {self.source.name} {_does_not_fit(self.runtime)}.") from error
 
     def map(self, plan: Plan[Model], jobs: Sequence[Job], *, exact: bool, label: str) -> Generator[Finished]:
         loop = Loop(self.call(plan, exact=exact), self.runtime)
@@ -113,19 +125,16 @@ class Loop:
         return jobs, work.collate(inputs + inputs[-1:] * (work.batch_size - len(jobs)) * work.fixed_size)
 
     def _compute(self, batch: tuple[list[Job], Any]) -> Finished:
-        import torch
-
         jobs, inputs = batch
         outputs: list[Arrays] = []
         while len(outputs) < len(jobs):
             part = inputs[len(outputs) : len(outputs) + self._fits]
             try:
                 outputs += self._work.compute(part)
-            except torch.OutOfMemoryError as error:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 if len(part) == 1:
-                    raise jobs[len(outputs)].image.error(
-                        f"does not fit in the memory of {self._runtime.device}, even alone. Free some, or use a "
-                        "smaller model or --device cpu"
-                    ) from error
+                    raise jobs[len(outputs)].image.error(_does_not_fit(self._runtime)) from error
                 self._fits = len(part) // 2
         return [(job.position, save(arrays)) for job, arrays in zip(jobs, outputs, strict=False)]
