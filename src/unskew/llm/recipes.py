@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from unskew.errors import UnskewError
-from unskew.llm.chat import Chat, Reply
+from unskew.llm.chat import Chat, Reply, without_reasoning
 from unskew.tasks.classify import ClassifyTask
 from unskew.text import canonical, spoken
 
@@ -22,7 +22,7 @@ _MARKER = re.compile(r"^(?:[-*•]|\d+[.):])\s*")
 
 def read_list(reply: Reply) -> list[str]:
     """The items of a list, however it is marked, without the talk round it or an item that was cut short."""
-    lines = re.sub(r"<think>.*?(</think>|$)", "", reply.text, flags=re.DOTALL).splitlines()
+    lines = without_reasoning(reply.text).splitlines()
     lines = [line.strip() for line in (lines[:-1] if reply.cut_off else lines) if line.strip()]
     if len(lines) == 1 and lines[0].startswith("["):
         lines = re.findall(r'"[^"]+"', lines[0])

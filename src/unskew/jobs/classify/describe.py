@@ -1,6 +1,5 @@
 """Writing a task file whose values have descriptions from a language model."""
 
-from collections.abc import Callable
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -13,7 +12,8 @@ from unskew.errors import UnskewError
 from unskew.llm.chat import Chat, endpoint_chat, local_chat
 from unskew.llm.recipes import Writer
 from unskew.options import Hardware, Recipe
-from unskew.results.output import check_file, write_file
+from unskew.results.output import write_file
+from unskew.results.replacing import is_replaceable
 from unskew.tasks import load_task
 from unskew.tasks.classify import ClassifyTask
 
@@ -23,21 +23,30 @@ _HEADER = "# The descriptions are model-written. Read them, and correct or remov
 def describe(
     task: ClassifyTask, output: Path, llm: str, endpoint: str | None, recipe: Recipe, count: int, seed: int, device: str
 ) -> ClassifyTask:
-    check_file(output, lambda start: start.startswith(_HEADER.encode()), overwrite=False)
+    untouched = is_replaceable(output)
+    if output.is_dir() or not (untouched or output.read_bytes().startswith(_HEADER.encode())):
+        raise UnskewError(f"{output} already exists. Choose another name.")
     if output.is_file() and output.stat().st_size:
         earlier = load_task(output)
         if not isinstance(earlier, ClassifyTask) or _shape(earlier) != _shape(task):
             raise UnskewError(f"{output} holds descriptions for another task. Choose another name.")
         task = earlier  # with the user's edits, and whatever is still missing asked for
 
-    chat: Callable[[], Chat] = cache(
-        lambda: endpoint_chat(llm, endpoint) if endpoint else local_chat(llm, Runtime.choose(Hardware(device)).device)
-    )
+    @cache
+    def chat() -> Chat:
+        """Started at the first question, so a file that lacks nothing is left alone whatever it holds."""
+        if not untouched:
+            raise UnskewError(
+                f"{output} may have been edited, and is not replaced. To keep its texts and add the missing ones, "
+                "give it as the task and choose another output."
+            )
+        return endpoint_chat(llm, endpoint) if endpoint else local_chat(llm, Runtime.choose(Hardware(device)).device)
+
     writer = Writer(task, chat, seed)
     for _ in chain(writer.descriptions(count), writer.details() if recipe == "attributes" else ()):
-        write_file(output, _as_toml(writer.content))
+        write_file(output, _as_toml(writer.content), record=True)
     if not output.is_file() or not output.stat().st_size:
-        write_file(output, _as_toml(writer.content))
+        write_file(output, _as_toml(writer.content), record=True)
     described = load_task(output)
     assert isinstance(described, ClassifyTask)
     return described
