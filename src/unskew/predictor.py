@@ -3,23 +3,26 @@
 import logging
 import threading
 from collections.abc import Iterable
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
-from PIL.Image import Image
 
 from unskew.arrays import Floats
-from unskew.data.images import ImageInput, gather_images
+from unskew.data.gathering import Gathered, gather_images
+from unskew.data.images import ImageInput
+from unskew.data.paths import user_path, valid_text
 from unskew.engine.reading import read_images
-from unskew.errors import UnskewError, listing
+from unskew.errors import UnskewError
 from unskew.jobs import job
-from unskew.jobs.fixes import as_fixed
+from unskew.jobs.fixes import as_fixed, model_files
 from unskew.jobs.run import Ask, Run, as_names
 from unskew.options import Hardware, Precision
 from unskew.results.base import Result
-from unskew.results.output import check_file, write_file
+from unskew.results.output import FILES, check_file, save_file
+from unskew.results.replacing import record_of, require_not_inputs
 from unskew.text import counted
 
 _log = logging.getLogger("unskew")
@@ -46,6 +49,7 @@ class Predictor:
         self._apply = job(stored.manifest.kind, "predict").Predict(
             stored, Run(stored, hardware=Hardware.of(device, precision, ray)), model
         )
+        self._own_files = [] if isinstance(fixed, Result) else [user_path(fixed).absolute() / name for name in FILES]
         # One call already uses every core, so a server's threads take turns.
         self._turn = threading.Lock()
 
@@ -58,20 +62,18 @@ class Predictor:
         output: str | PathLike[str] | None = None,
         overwrite: bool = False,
     ) -> pd.DataFrame:
-        """Predictions for image files, folders of them, or PIL images."""
+        """Predictions for image files, folders of them, PIL images, arrays, tensors, bytes or open files."""
+        gathered = gather_images(images)
         if output is not None:
-            check_file(Path(output), self._apply.wrote, overwrite=overwrite)
-        refs, others = gather_images([images] if isinstance(images, str | PathLike | Image) else images)
-        if others:
-            _log.warning(
-                "Passed over %s with no image's extension: %s.",
-                counted(len(others), "file"),
-                listing(others, 3),
-            )
+            output = user_path(output)
+            inputs = chain(gathered.images, gathered.opened, self._own_files, model_files(self._apply.session.source))
+            require_not_inputs([output], inputs)
+            check_file(output, self._apply.wrote, overwrite=overwrite)
+        _name_left_out(gathered, output)
         with self._turn:
-            predictions: pd.DataFrame = self._apply(read_images(refs), Ask(threshold, as_names(query)))
+            predictions: pd.DataFrame = self._apply(read_images(gathered.images), Ask(threshold, as_names(query)))
         if output is not None:
-            write_file(Path(output), self._apply.to_bytes(predictions))
+            save_file(output, self._apply.to_bytes(predictions), [], overwrite=overwrite, record=True)
         return predictions
 
     def embed_queries(self, queries: str | Iterable[str]) -> Floats:
@@ -90,3 +92,12 @@ class Predictor:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _name_left_out(gathered: Gathered, output: Path | None) -> None:
+    """Warn of every file and folder that is not used, except the output of an earlier call."""
+    own = {} if output is None else {file.name: file for file in (output.resolve(), record_of(output))}
+    for (unit, reason), found in gathered.left_out.items():
+        if paths := [path for path in found if path.name not in own or path.resolve() != own[path.name]]:
+            names = ", ".join(valid_text(str(path)) for path in paths)
+            _log.warning("Passed over %s, because %s: %s", counted(len(paths), unit), reason, names)

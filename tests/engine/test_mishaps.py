@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -89,10 +90,49 @@ def test_a_full_disk_is_named_and_leaves_the_earlier_output_whole(full, audit, c
     assert command(*audit, out)[0] == 0
 
 
-def test_a_cache_that_is_no_database_is_named(audit, command, cache_folder, tmp_path):
-    (cache_folder / "arrays.sqlite").write_bytes(os.urandom(5000))
+def test_a_cache_that_is_no_database_is_emptied_and_the_run_goes_on(
+    audit, undisturbed, command, cache_folder, tmp_path
+):
+    (cache_folder / "arrays.sqlite").write_bytes(bytes(range(256)) * 20)
     status, printed = command(*audit, tmp_path / "out")
-    assert status == 1 and "delete that file" in printed
+    assert status == 0 and "was damaged" in printed
+    assert (tmp_path / "out" / "samples.csv").read_bytes() == undisturbed
+
+
+@pytest.mark.parametrize("use", ["clear", "read"])
+@pytest.mark.parametrize("damage", ["header", "format", "columns", "schema", "index", "rows", "cut short"])
+def test_a_damaged_cache_stops_nothing(damage, use, command, cache_folder):
+    entries = {bytes([number]) * 32: bytes([number]) * 1000 for number in range(200)}
+    with closing(Cache()) as cache:
+        cache.put(entries.items())
+    file, page = cache_folder / "arrays.sqlite", 16384
+    content = bytearray(file.read_bytes())
+    if damage == "cut short":
+        del content[4 * page + 100 :]
+    else:
+        names = {"columns": content.index(b"checksum"), "schema": content.index(b"CREATE TABLE") + 7}
+        start = ({"header": 0, "format": 44, "index": 2 * page, "rows": 5 * page} | names)[damage]
+        content[start : start + 4] = b"\xff" * 4
+    file.write_bytes(content)
+
+    if use == "clear":
+        status, printed = command("cache", "--clear")
+        assert status == 0 and ": 0 entries" in printed
+    with closing(Cache()) as cache:
+        assert dict(cache.get(list(entries))).items() < entries.items()
+        cache.put(entries.items())
+        assert dict(cache.get(list(entries))) == entries
+
+
+def test_a_cache_that_is_only_busy_is_kept(cache_folder, monkeypatch):
+    monkeypatch.setattr("unskew.engine.cache._LOCK_WAIT_SECONDS", 0)
+    cache = Cache()
+    cache.put([(b"key", b"value")])
+    with closing(sqlite3.connect(cache_folder / "arrays.sqlite")) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        with pytest.raises(UnskewError, match="locked"):
+            cache.get_one(b"key")
+    assert cache.get_one(b"key") == b"value"
 
 
 def test_entries_that_trade_places_are_computed_again(audit, undisturbed, command, cache_folder, tmp_path):

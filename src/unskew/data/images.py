@@ -2,18 +2,23 @@
 
 import hashlib
 import heapq
+import importlib.util
 import io
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePath
-from typing import NamedTuple, Protocol
+from typing import IO, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from unskew.arrays import Ints
+from unskew.data.paths import on_disk
+from unskew.data.pixels import UnknownRangeError, upright_rgb, with_deep_colour
 from unskew.errors import UnskewError, first_line
 
 MAX_PIXELS = 80_000_000
@@ -23,9 +28,8 @@ MAX_ASPECT_RATIO = 200
 
 # Pillow opens more, but some of its other readers start outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
-# HEIC cannot be read, and is listed so that it is reported and not passed over.
 _SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .tif .tiff .ppm .pgm .avif .jp2 .heic .heif".split()  # noqa: SIM905
+    ".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .tif .tiff .ppm .pgm .pbm .pnm .avif .jp2 .heic .heif .hif".split()  # noqa: SIM905
 )
 _SYSTEM_NAMES = frozenset({
     "__macosx", "icon\r",  # macOS
@@ -34,8 +38,32 @@ _SYSTEM_NAMES = frozenset({
     "lost+found", "__pycache__",
 })  # fmt: skip
 _JPEG_REDUCTIONS = 8, 4, 2
+_QUARTER_TURNS = 5, 6, 7, 8
+_HEIC_BRANDS = b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1"
+_TELLING_BYTES = 1024
+# How files start that are found under an image's name, the more particular first.
+_NOT_READ = {
+    rb"version https://git-lfs": "is a Git LFS pointer. Run `git lfs pull` to fetch the image itself",
+    rb"(?i)(?!.*<html)\s*(<.*)?<svg": "is an SVG drawing. Save it as a PNG",
+    rb"(?i)(\xef\xbb\xbf)?\s*<[!?a-z]": "is a web page, as a failed download leaves. Download the image again",
+    rb"%PDF": "is a PDF document. Save its page as a PNG",
+    rb"II[*+]\0|MM\0[*+]": "is a TIFF that is damaged or of a kind that cannot be read, such as floating-point colour. "
+    "Save it with 8 or 16 bits for each channel",
+    rb".{128}DICM": "is a DICOM file. Save it as a PNG",
+    rb"\xff\x0a|.{4}JXL ": "is a JPEG XL image. Save it as a JPEG or PNG",
+    rb"\0+$": "starts with nothing but zeros, as an interrupted copy does. Copy it again",
+}
 
-ImageInput = str | os.PathLike[str] | Image.Image
+Used = TypeVar("Used")
+
+
+class PixelArray(Protocol):
+    """A NumPy array or a torch tensor."""
+
+    def __array__(self) -> Any: ...
+
+
+ImageInput = str | os.PathLike[str] | Image.Image | bytes | bytearray | memoryview | IO[bytes] | PixelArray
 
 
 class Container(Protocol):
@@ -85,7 +113,7 @@ class ImageRef:
         file, part = (content.shard.path, (content.column, content.row)) if type(content) is Packed else (self.file, "")
         if file is None:
             return None
-        status = os.stat(file)  # noqa: PTH116
+        status = _however_spelled(os.stat, file)
         return Stamp(f"{self.name}{part}", status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
 
     def unpacked(self) -> "ImageRef":
@@ -103,36 +131,54 @@ class ImageRef:
         """A JPEG is decoded at a half, quarter or eighth of its size where its short side keeps `enough_pixels`."""
         with self._decoding():
             if isinstance(self.content, Image.Image):
-                return _upright_rgb(self._within_limits(self.content).copy())
+                return upright_rgb(self._within_limits(self.content).copy(), _tiff_tags(self.content))
             content = self._bytes(self.content)
             if expected_digest not in (None, hashlib.sha256(content).digest()):
                 raise self.error("changed while it was being read. Run the command again")
-            image = self._within_limits(Image.open(io.BytesIO(content), formats=_FORMATS))
-            for by in _JPEG_REDUCTIONS if enough_pixels else ():
+            image = self._opened(io.BytesIO(content))
+            self._within_limits(image)
+            if image.format in ("PNG", "TIFF"):
+                image = with_deep_colour(image, lambda: self._opened(io.BytesIO(content)))
+            for by in _JPEG_REDUCTIONS if enough_pixels and image.format in ("JPEG", "MPO") else ():
                 # A remainder would change the shape, and with it where the model crops.
                 if min(image.size) >= by * (enough_pixels or 0) and not (image.width % by or image.height % by):
                     image.draft(None, (image.width // by, image.height // by))
                     break
-            return _upright_rgb(image)
+            return upright_rgb(image, _tiff_tags(image))
+
+    def header(self) -> tuple[int, int, int]:
+        """The stored width and height, and the EXIF orientation that `open` applies."""
+        if isinstance(self.content, Image.Image):
+            return *_stored_size(self.content), _orientation(self.content)
+        with self._decoding(), self._stream(self.file) if self.file else io.BytesIO(self._bytes(self.content)) as file:
+            image = self._opened(file)
+            return *_stored_size(image), _orientation(image)
+
+    def _opened(self, file: IO[bytes]) -> ImageFile.ImageFile:
+        """Identified by its content, whatever its extension, and not decoded yet."""
+        try:
+            return Image.open(file, formats=_FORMATS)
+        except UnidentifiedImageError as error:
+            file.seek(0)
+            start = file.read(_TELLING_BYTES)
+            if start[4:8] != b"ftyp" or start[8:12] not in _HEIC_BRANDS:
+                raise self.error(_what_it_is(start)) from error
+        if importlib.util.find_spec("pillow_heif") is None:
+            raise self.error("is a HEIC photo. Run `pip install 'unskew[heic]'` to read those, or save it as a JPEG")
+        from pillow_heif import HeifImageFile
+
+        file.seek(0)
+        photo: ImageFile.ImageFile = HeifImageFile(file)
+        return photo
 
     @contextmanager
     def _decoding(self) -> Iterator[None]:
         try:
             yield
-        except UnidentifiedImageError as error:
-            raise self.error("is not a JPEG, PNG, WebP or other known image. Replace or remove it") from error
-        except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        except UnknownRangeError as error:
+            raise self.error(str(error)) from error
+        except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
             raise self.error(f"cannot be decoded ({first_line(error)}). Replace or remove it") from error
-
-    def header(self) -> tuple[int, int, int]:
-        """The stored width and height, and the EXIF orientation that `open` applies."""
-        if isinstance(self.content, Image.Image):
-            return *self.content.size, self.content.getexif().get(ExifTags.Base.Orientation, 1)
-        with (
-            self._decoding(),
-            Image.open(self.file or io.BytesIO(self._bytes(self.content)), formats=_FORMATS) as image,
-        ):
-            return *image.size, image.getexif().get(ExifTags.Base.Orientation, 1)
 
     def error(self, problem: str) -> UnskewError:
         start = f"{self.origin}: the" if self.origin else "The"
@@ -143,13 +189,22 @@ class ImageRef:
             return content
         if isinstance(content, Packed):
             return content.shard.read(content.column, content.row)
-        try:
-            with open(content, "rb", buffering=0) as file:  # noqa: PTH123
-                if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
-                    raise self.error(f"is past the limit of {MAX_FILE_BYTES // 10**6} MB. Save a smaller copy")
+        with self._stream(content, buffering=0) as file:
+            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+                raise self.error(f"is past the limit of {MAX_FILE_BYTES // 10**6} MB. Save a smaller copy")
+            try:
                 return file.read()
+            except OSError as error:
+                raise self._unreadable(error) from error
+
+    def _stream(self, path: str | Path, buffering: int = -1) -> IO[bytes]:
+        try:
+            return _however_spelled(partial(open, mode="rb", buffering=buffering), path)
         except OSError as error:
-            raise self.error(f"cannot be read ({error.strerror}). Check its path") from error
+            raise self._unreadable(error) from error
+
+    def _unreadable(self, error: OSError) -> UnskewError:
+        return self.error(f"cannot be read ({error.strerror}). Check its path")
 
     def _within_limits(self, image: Image.Image) -> Image.Image:
         width, height = image.size
@@ -161,16 +216,35 @@ class ImageRef:
         return image
 
 
-def _upright_rgb(image: Image.Image) -> Image.Image:
-    image.load()
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith("I"):
-        # Pillow's own conversion clips at 255, which turns most 16-bit images white.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        # The colour under a transparent pixel is arbitrary; viewers show white.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+def _however_spelled(use: Callable[[str | Path], Used], path: str | Path) -> Used:
+    """Use a file, and only if it is not found look for the other spelling of the accents in its path."""
+    try:
+        return use(path)
+    except FileNotFoundError:
+        return use(on_disk(path))
+
+
+def _what_it_is(start: bytes) -> str:
+    """What a file holds that is no readable image, with the remedy."""
+    if not start:
+        return "is an empty file. Download or copy it again"
+    known = (problem for pattern, problem in _NOT_READ.items() if re.match(pattern, start, re.DOTALL))
+    return next(known, "is not a JPEG, PNG, WebP or other known image. Replace or remove it")
+
+
+def _tiff_tags(image: Image.Image) -> Mapping[int, Any]:
+    return getattr(image, "tag_v2", {})
+
+
+def _stored_size(image: Image.Image) -> tuple[int, int]:
+    """Pillow reports a TIFF's size as it will be once turned, until it has decoded and turned it."""
+    turned = image.format == "TIFF" and _orientation(image) in _QUARTER_TURNS
+    return (image.height, image.width) if turned else image.size
+
+
+def _orientation(image: Image.Image) -> int:
+    orientation: int = image.getexif().get(ExifTags.Base.Orientation, 1)
+    return orientation
 
 
 @dataclass(frozen=True)
@@ -228,25 +302,3 @@ def walk_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[P
             yield from walk_files(Path(entry), above | {real})
         else:
             yield Path(entry)
-
-
-def gather_images(inputs: Iterable[ImageInput]) -> tuple[list[ImageRef], list[Path]]:
-    """The images among files, folders and PIL images, and the folders' files that are not images."""
-    images: list[ImageRef] = []
-    others: list[Path] = []
-    for item in inputs:
-        if isinstance(item, Image.Image):
-            images.append(ImageRef(f"image {len(images)}", item))
-        elif (path := Path(item)).is_dir():
-            files = list(walk_files(path))
-            if not any(map(is_image, files)):
-                raise UnskewError(f"The folder {path} holds no image.")
-            images += [ImageRef(str(file), file) for file in files if is_image(file)]
-            others += [file for file in files if not is_image(file)]
-        elif path.is_file():
-            images.append(ImageRef(str(path), path))
-        else:
-            raise UnskewError(f"There is no image or folder at {path}.")
-    if not images:
-        raise UnskewError("No image was given.")
-    return images, others

@@ -2,14 +2,15 @@
 
 import hashlib
 import json
+import logging
 import math
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import platformdirs
 
@@ -20,6 +21,10 @@ _KEYS_PER_QUERY = 500
 # Room for the index of a million entries, whose pages are wanted at random.
 _MOST_KILOBYTES_IN_MEMORY = 250_000
 _LOCK_WAIT_SECONDS = 120
+
+_log = logging.getLogger("unskew")
+
+Outcome = TypeVar("Outcome")
 
 
 def cache_folder() -> Path:
@@ -39,32 +44,36 @@ def make_key(*parts: object) -> bytes:
 
 
 class Cache:
+    """Everything in it can be computed again, so a file that is damaged is emptied and the run goes on."""
+
     def __init__(self, *, persistent: bool = True) -> None:
-        self._path = cache_folder() / "arrays.sqlite"
-        with self._explained():
-            if persistent:
-                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # An empty name gives a temporary database that goes when it is closed.
-            self._db = sqlite3.connect(
-                self._path if persistent else "", timeout=_LOCK_WAIT_SECONDS, check_same_thread=False
-            )
-            self._db.execute("PRAGMA page_size = 16384")  # several embeddings to a page, and so to a read
-            self._db.execute("PRAGMA synchronous = NORMAL")
-            self._db.execute(f"PRAGMA cache_size = -{_MOST_KILOBYTES_IN_MEMORY}")
-            self._db.execute("CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, checksum INT, value BLOB)")
-            self._trim()
+        self._path, self._persistent = cache_folder() / "arrays.sqlite", persistent
+        self._mending(self._open)
+
+    def _open(self) -> None:
+        if self._persistent:
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # An empty name gives a temporary database that goes when it is closed.
+        self._db = sqlite3.connect(
+            self._path if self._persistent else "", timeout=_LOCK_WAIT_SECONDS, check_same_thread=False
+        )
+        self._db.execute("PRAGMA page_size = 16384")  # several embeddings to a page, and so to a read
+        self._db.execute("PRAGMA synchronous = NORMAL")
+        self._db.execute(f"PRAGMA cache_size = -{_MOST_KILOBYTES_IN_MEMORY}")
+        self._db.execute("CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, checksum INT, value BLOB)")
+        self._db.execute("SELECT key, checksum, value FROM entries LIMIT 0")  # fails if the columns are damaged
+        self._trim()
 
     def usage(self) -> tuple[int, int]:
         """The number of entries, and the bytes that they take."""
-        with self._explained():
-            (entries,) = self._db.execute("SELECT count(*) FROM entries").fetchone()
-        return entries, self._bytes()
+        return self._mending(lambda: (self._count(), self._bytes()))
 
     def clear(self) -> None:
-        with self._explained():
-            with self._db:
-                self._db.execute("DELETE FROM entries")
-            self._db.execute("VACUUM")
+        self._write("DELETE FROM entries", [()])
+        self._mending(lambda: self._db.execute("VACUUM"))
+
+    def _count(self) -> int:
+        return int(self._db.execute("SELECT count(*) FROM entries").fetchone()[0])
 
     def _bytes(self) -> int:
         pragmas = ("page_count", "freelist_count", "page_size")
@@ -73,7 +82,7 @@ class Cache:
 
     def _trim(self) -> None:
         """Oldest first, and only on opening, so that a run larger than the cap can finish."""
-        while (excess := 1 - _cap_in_bytes() / self._bytes()) > 0 and (entries := self.usage()[0]):
+        while (excess := 1 - _cap_in_bytes() / self._bytes()) > 0 and (entries := self._count()):
             with self._db:
                 oldest = "SELECT rowid FROM entries ORDER BY rowid LIMIT ?"
                 self._db.execute(f"DELETE FROM entries WHERE rowid IN ({oldest})", (math.ceil(excess * entries),))
@@ -87,21 +96,19 @@ class Cache:
                 yield key, value
 
     def present(self, keys: Sequence[bytes]) -> Iterator[bytes]:
-        """Whole or not."""
+        """The keys that have an entry, whether or not it is damaged."""
         return (key for (key,) in self._select("SELECT key FROM entries WHERE key IN ({})", keys))
 
     def drop(self, keys: Iterable[bytes]) -> None:
         if there := [(key,) for key in self.present(list(keys))]:
-            with self._explained(), self._db:
-                self._db.executemany("DELETE FROM entries WHERE key = ?", there)
+            self._write("DELETE FROM entries WHERE key = ?", there)
 
     def get_one(self, key: bytes) -> bytes | None:
         return dict(self.get([key])).get(key)
 
     def put(self, entries: Iterable[tuple[bytes, bytes]]) -> None:
         rows = [(key, _checksum(key, value), value) for key, value in entries]
-        with self._explained(), self._db:
-            self._db.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
+        self._write("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
 
     def close(self) -> None:
         self._db.close()
@@ -109,14 +116,32 @@ class Cache:
     def _select(self, query: str, keys: Sequence[bytes]) -> Iterator[Any]:
         for start in range(0, len(keys), _KEYS_PER_QUERY):
             some = keys[start : start + _KEYS_PER_QUERY]
-            with self._explained():
-                rows = self._db.execute(query.format(",".join("?" * len(some))), some).fetchall()
-            yield from rows
+            yield from self._mending(partial(self._rows, query.format(",".join("?" * len(some))), some))
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _rows(self, query: str, keys: Sequence[bytes]) -> list[Any]:
+        return self._db.execute(query, keys).fetchall()
+
+    def _write(self, statement: str, rows: Sequence[tuple[object, ...]]) -> None:
+        def in_one_transaction() -> None:
+            with self._db:
+                self._db.executemany(statement, rows)
+
+        self._mending(in_one_transaction)
+
+    def _mending(self, step: Callable[[], Outcome]) -> Outcome:
+        """Take a step, and if it finds the file damaged, take it again on an empty one."""
         try:
-            yield
+            try:
+                return step()
+            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+                if not (self._persistent and _is_damage(error)):
+                    raise
+            _log.warning("The cache %s was damaged, and has been emptied.", self._path)
+            self._db.close()
+            # In place, so that another run that has it open sees the same empty file.
+            os.truncate(self._path, 0)
+            self._open()
+            return step()
         except (sqlite3.Error, OSError) as error:
             raise self.error(str(error)) from error
 
@@ -125,6 +150,15 @@ class Cache:
             f"The cache {self._path} cannot be used ({reason}). Free some space, delete that file, or set "
             "UNSKEW_CACHE to another folder."
         )
+
+
+def _is_damage(error: Exception) -> bool:
+    """Whether the file's content is at fault, and not a full disk, a lock or a permission."""
+    return (
+        getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+        or str(error).startswith(("no such table", "no such column", "unsupported file format"))
+        or isinstance(error, UnicodeDecodeError)  # SQLite's message quotes the damaged text
+    )
 
 
 def _checksum(key: bytes, value: bytes) -> int:

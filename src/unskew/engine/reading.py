@@ -4,8 +4,10 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
+from pathlib import Path
 
 from unskew.data.images import ImageRef, ImageSet, Stamp, reading_order
+from unskew.data.paths import on_disk
 from unskew.engine.cache import Cache, make_key
 from unskew.engine.progress import progress
 from unskew.engine.worker import in_batches
@@ -43,11 +45,15 @@ def _stamps(chunk: list[ImageRef], everything: list[ImageRef]) -> list[Stamp | N
     try:
         return [ref.stamp() for ref in chunk]
     except (OSError, ValueError):
-        missing = [ref for ref in everything if ref.file and not os.path.isfile(ref.file)]  # noqa: PTH113
+        missing = [ref for ref in everything if ref.file and not _exists(ref.file)]
         if not missing:
             raise
         others = f", nor do {len(missing) - 1:,} more" if len(missing) > 1 else ""
         raise missing[0].error(f"does not exist{others}. Correct the path or remove the row") from None
+
+
+def _exists(file: str | Path) -> bool:
+    return os.path.isfile(file) or os.path.isfile(on_disk(file))  # noqa: PTH113
 
 
 def _key(stamps: list[Stamp | None]) -> bytes | None:

@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -12,7 +13,7 @@ from unskew.data.images import ImageRef
 from unskew.data.paths import on_disk, valid_text
 from unskew.errors import UnskewError
 from unskew.report.sections import sections
-from unskew.results.base import Result
+from unskew.results.base import Example, Result
 
 _THUMBNAIL = (360, 360)
 _TITLES = {"audit": "Bias audit", "fix": "Bias fix", "trace": "Bias trace", "compare": "Comparison"}
@@ -32,8 +33,16 @@ def render(result: Result, folder: Path | None, *, embed_images: bool) -> str:
         lstrip_blocks=True,
     )
     environment.globals["picture"] = picture
+    examples = {title: [_without_folders(each) for each in some] for title, some in result.examples.items()}
+    result = result.model_copy(update={"examples": examples})
     page = environment.get_template("report.html")
     return valid_text(page.render(title=_TITLES[result.verb], result=result, sections=sections(result)))
+
+
+def _without_folders(example: Example) -> Example:
+    """An example is titled with its image's name, which is an absolute path where the data gives one."""
+    name = Path(example.image.name)
+    return replace(example, image=replace(example.image, name=name.name)) if name.is_absolute() else example
 
 
 def _link(file: Path, folder: Path) -> str:

@@ -114,6 +114,11 @@ def _occupied(path: Path) -> UnskewError:
     return UnskewError(f"{path} already exists{edited}. Choose another name, or add --overwrite.")
 
 
+def path_column(paths: list[str]) -> "pd.Series[Any]":
+    """pandas' own type for text cannot hold a name that is not UTF-8, so with one the column holds Python's strings."""
+    return pd.Series(paths, dtype=None if all(valid_text(path) == path for path in paths) else object)
+
+
 def csv_bytes(frame: pd.DataFrame) -> bytes:
     """CSV in which no cell is a formula to a spreadsheet."""
 

@@ -13,7 +13,7 @@ from unskew.jobs.classify.samples import score_columns
 from unskew.jobs.run import Ask, Run
 from unskew.models.classifier import Classifier
 from unskew.results.fixed import FixedModel
-from unskew.results.output import csv_bytes
+from unskew.results.output import csv_bytes, path_column
 
 
 class Predict:
@@ -26,7 +26,7 @@ class Predict:
             raise UnskewError("A classifier takes no --query or --threshold.")
         (answers,) = decide(self.session, images, [self._classifier]).answers
         labels = np.array(self._classes, dtype=object)[answers.classes]
-        paths = [ref.name for ref in images.refs]
+        paths = path_column([ref.name for ref in images.refs])
         return pd.DataFrame({"path": paths, "label": labels} | score_columns(self._classes, answers))
 
     @staticmethod

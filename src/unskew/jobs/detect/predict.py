@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from unskew.data.images import ImageSet
+from unskew.data.paths import valid_text
 from unskew.errors import UnskewError
 from unskew.jobs.detect.model import Subject
 from unskew.jobs.run import Ask, Run
 from unskew.measure.scores import sigmoid
 from unskew.results.fixed import FixedModel
+from unskew.results.output import path_column
 
 
 class Predict:
@@ -24,7 +26,7 @@ class Predict:
         """One row for each detection, with the columns of COCO's results format first."""
         if ask.queries:
             raise UnskewError("A detector takes no --query. Its objects are those of the task that it was fixed for.")
-        settings, rows = self._manifest.settings, []
+        settings, rows, paths = self._manifest.settings, [], []
         threshold = settings["threshold"] if ask.threshold is None else ask.threshold
         stems = Counter(PurePath(ref.name).stem for ref in images.refs)
         for ref, found in zip(
@@ -34,25 +36,21 @@ class Predict:
         ):
             # COCO names each file after its id.
             stem = PurePath(ref.name).stem
-            image_id = ref.name if stems[stem] > 1 else int(stem) if stem.isdecimal() else stem
+            image_id = valid_text(ref.name) if stems[stem] > 1 else int(stem) if stem.isdecimal() else valid_text(stem)
             for box, score, label in _passing(found, threshold):
                 left, top, right, bottom = (box * np.tile(found["size"], 2)).tolist()
                 bbox = [round(value, 2) for value in (left, top, right - left, bottom - top)]
-                rows.append(
-                    (
-                        image_id,
-                        settings["category_ids"][label],
-                        bbox,
-                        float(score),
-                        ref.name,
-                        self._manifest.classes[label],
-                    )
-                )
-        return pd.DataFrame(rows, columns=["image_id", "category_id", "bbox", "score", "path", "label"])
+                category = settings["category_ids"][label]
+                rows.append((image_id, category, bbox, float(score), self._manifest.classes[label]))
+                paths.append(ref.name)
+        table = pd.DataFrame(rows, columns=["image_id", "category_id", "bbox", "score", "label"])
+        table.insert(table.shape[1] - 1, "path", path_column(paths))
+        return table
 
     @staticmethod
     def to_bytes(predictions: pd.DataFrame) -> bytes:
-        return predictions.to_json(orient="records", double_precision=8).encode()
+        readable = predictions.assign(path=[valid_text(path) for path in predictions["path"].tolist()])
+        return readable.to_json(orient="records", double_precision=8).encode()
 
     @staticmethod
     def wrote(start_of_file: bytes) -> bool:

@@ -14,7 +14,7 @@ from unskew.jobs.run import Ask, Run
 from unskew.jobs.search.audit import stored_rewrite
 from unskew.models.classifier import unit
 from unskew.results.fixed import FixedModel
-from unskew.results.output import csv_bytes
+from unskew.results.output import csv_bytes, path_column
 
 
 class Predict:
@@ -35,7 +35,12 @@ class Predict:
             order = np.argsort(-scores, kind="stable")
             rankings.append(
                 pd.DataFrame(
-                    {"path": paths[order], "query": query, "rank": np.arange(1, len(order) + 1), "score": scores[order]}
+                    {
+                        "path": path_column(paths[order].tolist()),
+                        "query": query,
+                        "rank": np.arange(1, len(order) + 1),
+                        "score": scores[order],
+                    }
                 )
             )
         return pd.concat(rankings, ignore_index=True)
