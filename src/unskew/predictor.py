@@ -49,7 +49,7 @@ class Predictor:
         self._apply = job(stored.manifest.kind, "predict").Predict(
             stored, Run(stored, hardware=Hardware.of(device, precision, ray)), model
         )
-        self._own_files = [] if isinstance(fixed, Result) else [user_path(fixed).absolute() / name for name in FILES]
+        self._own_files = [] if stored.folder is None else [stored.folder / name for name in FILES]
         # One call already uses every core, so a server's threads take turns.
         self._turn = threading.Lock()
 

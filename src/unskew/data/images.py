@@ -6,12 +6,11 @@ import importlib.util
 import io
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path, PurePath
-from typing import IO, Any, NamedTuple, Protocol, TypeVar
+from typing import IO, Any, NamedTuple, Protocol
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
@@ -53,8 +52,6 @@ _NOT_READ = {
     rb"\xff\x0a|.{4}JXL ": "is a JPEG XL image. Save it as a JPEG or PNG",
     rb"\0+$": "starts with nothing but zeros, as an interrupted copy does. Copy it again",
 }
-
-Used = TypeVar("Used")
 
 
 class PixelArray(Protocol):
@@ -113,7 +110,10 @@ class ImageRef:
         file, part = (content.shard.path, (content.column, content.row)) if type(content) is Packed else (self.file, "")
         if file is None:
             return None
-        status = _however_spelled(os.stat, file)
+        try:
+            status = os.stat(file)  # noqa: PTH116
+        except FileNotFoundError:
+            status = on_disk(file).stat()
         return Stamp(f"{self.name}{part}", status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
 
     def unpacked(self) -> "ImageRef":
@@ -199,7 +199,10 @@ class ImageRef:
 
     def _stream(self, path: str | Path, buffering: int = -1) -> IO[bytes]:
         try:
-            return _however_spelled(partial(open, mode="rb", buffering=buffering), path)
+            try:
+                return open(path, "rb", buffering=buffering)  # noqa: PTH123
+            except FileNotFoundError:
+                return on_disk(path).open("rb", buffering=buffering)
         except OSError as error:
             raise self._unreadable(error) from error
 
@@ -214,14 +217,6 @@ class ImageRef:
                 f"{MAX_ASPECT_RATIO} to 1. Crop or shrink it"
             )
         return image
-
-
-def _however_spelled(use: Callable[[str | Path], Used], path: str | Path) -> Used:
-    """Use a file, and only if it is not found look for the other spelling of the accents in its path."""
-    try:
-        return use(path)
-    except FileNotFoundError:
-        return use(on_disk(path))
 
 
 def _what_it_is(start: bytes) -> str:

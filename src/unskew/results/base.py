@@ -106,12 +106,12 @@ class Result(BaseModel):
 
     def save(self, folder: str | PathLike[str], *, embed_images: bool = False) -> None:
         """Write result.json, samples.csv, report.html and, after a fix, the model."""
-        folder = user_path(folder)
+        folder, shown = user_path(folder), portable(self)
         files = {
-            SAMPLES: csv_bytes(self.samples),
+            SAMPLES: csv_bytes(shown.samples),
             REPORT: self.to_html(folder, embed_images=embed_images).encode(),
             **self.model_files(folder),
-            RESULT: portable(self).model_dump_json().encode(),
+            RESULT: shown.model_dump_json().encode(),
         }
         inputs = [self.provenance.data, *(source.origin for source in self.account.sources)]
         write_folder(folder, self.verb, files, inputs)

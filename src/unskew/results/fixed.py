@@ -68,6 +68,8 @@ class FixedModel:
     arrays: Arrays
     live_base: Any = field(default=None, repr=False)
     """The object that was fixed, where the base model was given as one."""
+    folder: Path | None = None
+    """Where it was read from."""
 
     def files(self, folder: Path | None = None) -> dict[str, bytes]:
         """The files to save in `folder`, from where a local base model is to be found again."""
@@ -87,7 +89,8 @@ class FixedModel:
             if hashlib.sha256(weights).hexdigest() != stored.get("weights_sha256"):
                 raise UnskewError(f"{folder / WEIGHTS} is damaged or belongs to another fix. Copy or fix it again.")
             manifest = Manifest.model_validate(stored)
-            return cls(manifest.model_copy(update={"base": manifest.base.found_from(folder)}), load(weights))
+            manifest = manifest.model_copy(update={"base": manifest.base.found_from(folder)})
+            return cls(manifest, load(weights), folder=folder.absolute())
         except (OSError, ValueError, ValidationError, SafetensorError) as error:
             raise UnskewError(
                 f"The model in {folder} is damaged ({first_line(error)}). Copy or fix it again."

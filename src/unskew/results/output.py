@@ -56,8 +56,7 @@ def check_folder(folder: Path, verb: str, inputs: Iterable[object] = ()) -> None
                 f"{edited[0]} has changed since unskew wrote it, and is not replaced. Choose another output folder, "
                 "or move the earlier result away."
             )
-    with _explained(folder):
-        tempfile.TemporaryFile(dir=next(path for path in (folder, *folder.absolute().parents) if path.exists())).close()
+    _require_writable(folder)
 
 
 def write_folder(folder: Path, verb: str, files: Mapping[str, bytes], inputs: Iterable[object] = ()) -> None:
@@ -79,6 +78,8 @@ def check_file(path: Path, is_ours: Callable[[bytes], bool], *, overwrite: bool)
         with path.open("rb") as file:
             if record_of(path).exists() or not is_ours(file.read(4096)):
                 raise _occupied(path)
+    if not _is_stream(path):
+        _require_writable(path.resolve().parent)
 
 
 def save_file(
@@ -95,13 +96,22 @@ def save_file(
 
 def write_file(path: Path, content: bytes, *, record: bool = False) -> None:
     """With `record`, the content's hash is kept beside the file, so that a later run can tell that it is untouched."""
-    # A device, a pipe or a stream, such as /dev/stdout, must not be replaced.
-    if path.exists() and (not path.is_file() or path.absolute().parent in _STREAM_FOLDERS):
+    if _is_stream(path):
         with _explained(path):
             path.write_bytes(content)
     else:
         records = {record_of(path).name: f"{_digest(content)}\n".encode()} if record else {}
         _write_together(path.resolve().parent, {path.resolve().name: content, **records})
+
+
+def _is_stream(path: Path) -> bool:
+    """Whether it is a device or a pipe, such as /dev/stdout, which is written to and must not be replaced."""
+    return path.exists() and (not path.is_file() or path.absolute().parent in _STREAM_FOLDERS)
+
+
+def _require_writable(folder: Path) -> None:
+    with _explained(folder):
+        tempfile.TemporaryFile(dir=next(path for path in (folder, *folder.absolute().parents) if path.exists())).close()
 
 
 def _require_no_folder(path: Path) -> None:

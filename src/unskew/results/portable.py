@@ -8,14 +8,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pandas as pd
 from pydantic import BaseModel
 
 from unskew.data.paths import valid_text
 
 Stored = TypeVar("Stored", bound=BaseModel)
 
-# The root of a path, where a word begins or after a prefix such as `RN50:`. The slashes of a URL do not match.
-_ROOT = re.compile(r"""(?<![^\s'"(\[=:,])(?:/(?!/)|[A-Za-z]:[\\/])""")
+# The root of a path, where a word begins or after a prefix, as in `RN50:/a`. The slashes of a URL do not match.
+_ROOT = re.compile(r"""(?<![^\s'"(\[=:,_])(?:/(?!/)|[A-Za-z]:[\\/])""")
 _NEXT_FOLDER = re.compile(r"[^\\/]+[\\/]")
 _ELIDED = "\N{HORIZONTAL ELLIPSIS}/"
 
@@ -74,8 +75,12 @@ def _with_texts(value: Any, rewrite: Callable[[str], str]) -> Any:
     if isinstance(value, str):
         return rewrite(value)
     if isinstance(value, BaseModel):
-        saved = [name for name, field in type(value).model_fields.items() if not field.exclude]
-        return value.model_copy(update={name: _with_texts(getattr(value, name), rewrite) for name in saved})
+        return value.model_copy(update={name: _with_texts(each, rewrite) for name, each in value})
+    if isinstance(value, pd.DataFrame):
+        # A column can be named after a model. The cells stay, since paths there are the data's own keys.
+        renamed = value.copy(deep=False)
+        renamed.columns = _with_texts(value.columns.tolist(), rewrite)
+        return renamed
     if type(value) is dict:
         return {_with_texts(key, rewrite): _with_texts(each, rewrite) for key, each in value.items()}
     if type(value) in (list, tuple):
