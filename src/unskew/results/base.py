@@ -109,7 +109,7 @@ class Result(BaseModel):
         folder, shown = user_path(folder), portable(self)
         files = {
             SAMPLES: csv_bytes(shown.samples),
-            REPORT: self.to_html(folder, embed_images=embed_images).encode(),
+            REPORT: shown.to_html(folder, embed_images=embed_images).encode(),
             **self.model_files(folder),
             RESULT: shown.model_dump_json().encode(),
         }

@@ -28,29 +28,34 @@ def portable(stored: Stored) -> Stored:
     the working folder starts from there. The others lose the folders that they share, and so stay distinct.
     """
     is_folder = cache(os.path.isdir)
-    folders: set[str] = set()
+    affected: dict[str, list[str]] = {}
 
-    def collect(folder: str) -> str:
-        folders.add(folder)
-        return folder
+    def look_at(text: str) -> str:
+        if _ROOT.search(text) or not text.isascii():
+            affected[text] = _split_at_folders(text, is_folder)
+        return text
 
-    _with_texts(stored, lambda text: _with_folders(text, is_folder, collect))
-    short = _shortened(folders)
-    copy: Stored = _with_texts(stored, lambda text: valid_text(_with_folders(text, is_folder, short.__getitem__)))
+    _with_texts(stored, look_at)
+    short = _shortened({folder for pieces in affected.values() for folder in pieces[1::2]})
+    rewritten = {
+        text: valid_text("".join(short[piece] if at % 2 else piece for at, piece in enumerate(pieces)))
+        for text, pieces in affected.items()
+    }
+    copy: Stored = _with_texts(stored, lambda text: rewritten.get(text, text)) if rewritten else stored
     return copy
 
 
-def _with_folders(text: str, is_folder: Callable[[str], bool], rewrite: Callable[[str], str]) -> str:
-    """Rewrite the folders of each absolute path. Only the disk can tell a path from a class such as /m/01g317."""
+def _split_at_folders(text: str, is_folder: Callable[[str], bool]) -> list[str]:
+    """Every second piece is the folders of an absolute path. Only the disk tells one from a class such as /m/01g317."""
     pieces, done = [], 0
     for root in _ROOT.finditer(text):
         end = root.end()
         while (step := _NEXT_FOLDER.match(text, end)) and is_folder(text[root.start() : step.end()]):
             end = step.end()
         if end > root.end() and root.start() >= done:
-            pieces += [text[done : root.start()], rewrite(text[root.start() : end])]
+            pieces += [text[done : root.start()], text[root.start() : end]]
             done = end
-    return "".join(pieces) + text[done:]
+    return [*pieces, text[done:]]
 
 
 def _shortened(folders: set[str]) -> dict[str, str]:
