@@ -47,8 +47,9 @@ def gather_images(given: object) -> Gathered:
 
 
 def _is_one_input(given: object) -> bool:
-    single = str | os.PathLike | Image.Image | bytes | bytearray | memoryview
-    return isinstance(given, single) or hasattr(given, "read") or _is_pixels(given)
+    if isinstance(given, str | os.PathLike | Image.Image | bytes | bytearray | memoryview):
+        return True
+    return hasattr(given, "read") or _is_pixels(given)
 
 
 def _is_pixels(given: object) -> bool:

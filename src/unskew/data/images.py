@@ -168,7 +168,7 @@ class ImageRef:
         from pillow_heif import HeifImageFile
 
         file.seek(0)
-        photo: ImageFile.ImageFile = HeifImageFile(file)
+        photo: ImageFile.ImageFile = HeifImageFile(file)  # type: ignore[no-untyped-call]
         return photo
 
     @contextmanager

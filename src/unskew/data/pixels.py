@@ -27,22 +27,18 @@ def eight_bit(values: NDArray[Any], depth: int | None = None) -> NDArray[np.uint
     if values.dtype == np.uint8:
         return values
     if values.dtype == bool:
-        return values * np.uint8(255)
+        return np.where(values, np.uint8(255), np.uint8(0))
     low, high = values.min().item(), values.max().item()
     if not np.isfinite([low, high]).all():
         raise UnknownRangeError("has values that are NaN or infinite. Replace them")
     if values.dtype.kind == "f":
         if high > 1 + _OVERSHOOT and 0 <= low <= high < 2**16 and (values == values.round()).all():
             return eight_bit(values.astype(np.uint16))
-        for white in (1, 255):
-            if (
-                low >= -_OVERSHOOT * white
-                and high <= (1 + _OVERSHOOT) * white
-                and (white == 1 or high > _DARKEST * white)
-            ):
-                return (values.astype(np.float32) * (255 / white)).round().clip(0, 255).astype(np.uint8)
+        white = 255 if high > _DARKEST * 255 else 1
+        if -_OVERSHOOT * white <= low <= high <= (1 + _OVERSHOOT) * white:
+            return np.asarray((values.astype(np.float32) * (255 / white)).round().clip(0, 255), dtype=np.uint8)
     elif low >= 0 and (depth := depth or _depth(values, high)):
-        return (values >> (depth - 8)).astype(np.uint8)
+        return np.asarray(values >> (depth - 8), dtype=np.uint8)
     raise UnknownRangeError(
         f"has values from {low:.6g} to {high:.6g}, which do not show what is black and what is white. Undo any "
         "normalisation, and scale it to the range 0 to 1 or 0 to 255"

@@ -1,6 +1,6 @@
 """Stored fixes: finding one's base model, and checking that it is the right one."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Protocol
@@ -73,14 +73,18 @@ def _expanded(model: Any) -> Any:
     return f"{before}{user_path(tilde + after)}" if tilde and before[-1:] in ("", ":") else fspath(model)
 
 
-def model_files(source: ModelSource[Any]) -> list[Path]:
-    """The files that a local model may be read from: its folder's, or a checkpoint and those that describe it."""
+def model_files(source: ModelSource[Any]) -> Iterator[Path]:
+    """The files that a model may be read from: its folder's, or a checkpoint and those that describe it."""
     if (local := split_local(source.name)) is None:
-        return []
-    path = local[1]
-    if path.is_dir():
-        return [file for file in walk(path).others if not record_of(file).exists()]
-    return [path, *path.parent.glob("*config.json"), *path.parent.glob("vocab.*"), *path.parent.glob("tokenizer.*")]
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+        yield from Path(HF_HUB_CACHE).glob(f"*/snapshots/{source.revision}/**/*") if source.revision else ()
+    elif (path := local[1]).is_dir():
+        yield from (file for file in walk(path).others if not record_of(file).exists())
+    else:
+        yield path
+        for pattern in ("*config.json", "vocab.*", "tokenizer.*"):
+            yield from path.parent.glob(pattern)
 
 
 def model_name(source: ModelSource[Any], fixed: FixedModel | None) -> str:
