@@ -68,27 +68,31 @@ class ParquetShard(_ArrowShard):
     def __init__(self, file: ShardFile) -> None:
         self.file, self.name = file, file.name
         with reading(file, pa.ArrowException), file.peek() as opened:
-            self.schema = pq.read_schema(opened)
+            parquet = pq.ParquetFile(opened)
+            self.schema, self._groups = parquet.schema_arrow, parquet.num_row_groups
 
     @property
     def path(self) -> Path:
         return self.file.path
 
     def rows(self) -> pd.DataFrame:
-        with reading(self.file, pa.ArrowException), self.file.peek() as opened:
-            parquet = pq.ParquetFile(opened, buffer_size=_BUFFER_BYTES, pre_buffer=False)
-            count = parquet.metadata.num_rows
+        with reading(self.file, pa.ArrowException), self.file.peek(self._groups) as opened:
+            # Buffering ahead joins the reads of neighbouring columns, so a row group's labels take one request.
+            parquet = pq.ParquetFile(opened, pre_buffer=True)
+            kinds = {column: self.schema.field(column).type for column in self.image_columns}
+            named = [name for name, kind in kinds.items() if pa.types.is_struct(kind) and "path" in kind.names]
+            table = parquet.read([*self._label_columns, *(f"{column}.path" for column in named)], use_threads=False)
+            metadata, count = parquet.metadata, parquet.metadata.num_rows
 
             def images(column: str) -> tuple[list[Any], Any]:
-                kind, names = self.schema.field(column).type, [None] * count
-                if pa.types.is_struct(kind) and kind.get_field_index("path") >= 0:
-                    names = parquet.read([f"{column}.path"]).flatten().column(0).to_pylist()
-                if not self._may_lack_bytes(parquet.metadata, column):
+                names = pc.struct_field(table[column], "path").to_pylist() if column in named else [None] * count
+                if not self._may_lack_bytes(metadata, column):
                     return names, [True] * count
-                batches = parquet.iter_batches(_ROWS_AT_ONCE, columns=[column])
+                whole = pq.ParquetFile(self.path, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+                batches = whole.iter_batches(_ROWS_AT_ONCE, columns=[column])
                 return names, [held for batch in batches for held in _bytes_of(batch.column(0)).is_valid().to_pylist()]
 
-            return self._frame(parquet.read(self._label_columns), count, images)
+            return self._frame(table.select(self._label_columns), count, images)
 
     def read(self, column: str, row: int) -> bytes:
         with reading(self.file, pa.ArrowException):

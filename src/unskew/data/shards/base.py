@@ -25,8 +25,8 @@ class ShardFile(Protocol):
     def path(self) -> Path:
         """The whole file on this machine."""
 
-    def peek(self) -> IO[bytes]:
-        """For reading small parts of it."""
+    def peek(self, parts: int = 1) -> IO[bytes]:
+        """Open it to read about this many small parts of it."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class LocalFile:
     def path(self) -> Path:
         return self.root / self.name
 
-    def peek(self) -> IO[bytes]:
+    def peek(self, parts: int = 1) -> IO[bytes]:
         return self.path.open("rb")
 
     def __str__(self) -> str:
