@@ -24,7 +24,7 @@ def test_from_a_table_to_labels(command, model, table, tmp_path):
     ("fault", "message"),
     [
         ("missing image", "row 49: the image"),
-        ("unreadable image", "47.png is not a JPEG"),
+        ("unreadable image", "47.png is a web page"),
         ("unknown class", "'oval'"),
         ("missing data", "no table or folder"),
         ("unknown model", "Did you mean 'ViT-B-32'"),

@@ -72,7 +72,9 @@ FailUnder = Annotated[
 FailOver = Annotated[
     list[str] | None, Option(metavar=_BOUND, help="Exit with status 3 if the gap, MaxSkew or BiasVL is over N.")
 ]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output file whatever it holds.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace the output file even if it was edited. An input is never replaced.")
+]
 
 
 def _version(asked: bool) -> None:

@@ -1,15 +1,23 @@
 """Reading and comparing text that people typed."""
 
 import re
+import unicodedata
 from pathlib import Path
 
+from unskew.errors import UnskewError
+
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)[.,]0+")
+_RAW_BYTE = re.compile("[\udc80-\udcff]")
+_WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<!--[^>]*>\s*)*<(!doctype html|html|head)\b", re.IGNORECASE)
+# With more to choose from, a table's few accented letters are too often taken for another alphabet's.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp1251")
 
 
 def canonical(text: str) -> str:
-    """The form in which names are compared: case, spacing, underscores and `1.0` for `1` do not matter."""
+    """The form in which names are compared: case, spacing, underscores, Unicode form and `1.0` for `1` are ignored."""
     # The apostrophe is a spreadsheet's mark for "this cell is text".
     plain = " ".join(text.replace("_", " ").split()).removeprefix("'").casefold()
+    plain = unicodedata.normalize("NFC", plain)
     whole = _WHOLE_NUMBER.fullmatch(plain)
     return whole[1] if whole else plain
 
@@ -28,8 +36,39 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
-def read_text(path: Path) -> str:
-    """UTF-16 with its byte-order mark, UTF-8, or else Windows-1252."""
-    import ftfy
+def legible(name: str) -> str:
+    """A file's name as valid text. Bytes that are not UTF-8, which Python keeps as surrogates, are read as Latin-1."""
+    return name if name.isascii() else _RAW_BYTE.sub(lambda byte: chr(ord(byte[0]) - 0xDC00), name)
 
-    return ftfy.guess_bytes(path.read_bytes())[0].removeprefix("\N{BYTE ORDER MARK}")
+
+def words(name: str) -> list[str]:
+    """The words of a name such as `y_pred`, `PublicTest` or `val2017`, in lower case and without digits."""
+    return [word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def require_data(path: Path, start: bytes) -> None:
+    """Refuse a file whose first bytes show that a failed download left something else under its name."""
+    if _WEB_PAGE.match(start):
+        raise UnskewError(f"{path} is a web page, not the file that its name says. Download it again.")
+    if start.startswith(b"version https://git-lfs"):
+        raise UnskewError(f"{path} is a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`.")
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    return decode(path.read_bytes(), path, encoding)[0]
+
+
+def decode(content: bytes, path: Path, encoding: str | None = None) -> tuple[str, str]:
+    """The text of a file's content, and its encoding: the one that is named, or else the likeliest of _ENCODINGS."""
+    import chardet
+
+    require_data(path, content[:1000])
+    encoding = encoding or chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
+    try:
+        return content.decode(encoding or "utf-8").removeprefix("\N{BYTE ORDER MARK}"), encoding or "utf-8"
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise UnskewError(
+            f"{path}, line {line} is not {encoding or 'UTF-8'} text ({error.reason}). Save the file as UTF-8, or name "
+            "a table's encoding with --read encoding=NAME."
+        ) from error

@@ -5,11 +5,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
+import numpy as np
 import pandas as pd
 
 from unskew.data import DataInput, Dataset, load_data
 from unskew.data.draft import draft_task
 from unskew.data.images import ImageInput
+from unskew.data.paths import user_path
+from unskew.data.split_names import SPLITS
 from unskew.errors import UnskewError
 from unskew.jobs import job
 from unskew.jobs.checks import Bounds, read_bounds
@@ -20,7 +23,9 @@ from unskew.predictor import Predictor
 from unskew.results.base import Result
 from unskew.results.classify import ClassifyAudit, ClassifyComparison, ClassifyFix
 from unskew.results.detect import DetectAudit, DetectComparison, DetectFix
-from unskew.results.output import check_file, check_folder, write_file
+from unskew.results.output import check_folder, save_file
+from unskew.results.portable import portable
+from unskew.results.replacing import require_not_inputs
 from unskew.results.search import SearchAudit, SearchComparison, SearchFix
 from unskew.results.trace import Trace
 from unskew.tasks import ClassifyTask, TaskInput, load_reading, load_task
@@ -66,12 +71,13 @@ def audit(
     if predictions is not None and model is not None:
         raise UnskewError("Give either a model or predictions, not both.")
     bounds = read_bounds(loaded.kind, "under", fail_under) + read_bounds(loaded.kind, "over", fail_over)
-    _check(output, "audit")
-    dataset = load_data(data, loaded)
-    if predictions is None:
+    _check(output, "audit", task, data, model, predictions, captions)
+    source = predictions if isinstance(predictions, pd.DataFrame | None) else user_path(predictions)
+    dataset = load_data(data, loaded, others=[source] if isinstance(source, Path) else [])
+    _name_other_splits(dataset, split)
+    if source is None:
         result: Audit = job(loaded.kind, "audit").audit(loaded, dataset, run)
     else:
-        source = predictions if isinstance(predictions, pd.DataFrame) else Path(predictions)
         result = job(loaded.kind, "audit").audit_predictions(loaded, dataset, source, run)
     checks = [bound.check(result.scores) for bound in bounds]
     return _saved(result.model_copy(update={"checks": checks}), dataset, output, embed_images)
@@ -104,8 +110,9 @@ def trace(
     options = TraceOptions(
         as_names(intervention), as_names(component), as_names(sweep), as_names(neurons), swap, screen, attribute
     )
-    _check(output, "trace")
+    _check(output, "trace", task, data, model)
     dataset = load_data(data, loaded)
+    _name_other_splits(dataset, split)
     result: Trace = job(loaded.kind, "trace").trace(loaded, dataset, run, options)
     return _saved(result, dataset, output, embed_images)
 
@@ -140,7 +147,7 @@ def fix(
     run, loaded = Run(model, "test", limit, seed, Hardware.of(device, precision, ray), captions), load_task(task, read)
     options = FixOptions(method, uses, faces, _paths(reference))
     bounds = read_bounds(loaded.kind, "under", fail_under) + read_bounds(loaded.kind, "over", fail_over)
-    _check(output, "fix")
+    _check(output, "fix", task, data, model, captions, faces, reference)
     dataset = None if data is None else load_data(data, loaded)
     result: Fix = job(loaded.kind, "fix").fix(loaded, dataset, run, options)
     checks = [bound.check(result.scores) for bound in bounds]
@@ -171,7 +178,7 @@ def compare(
     """
     run, loaded = Run(model, "test", limit, seed, Hardware(device, precision), captions), load_task(task, read)
     options = FixOptions(None, uses, faces, _paths(reference))
-    _check(output, "compare")
+    _check(output, "compare", task, data, model, against, captions, faces, reference)
     dataset = load_data(data, loaded)
     result: Comparison = job(loaded.kind, "compare").compare(loaded, dataset, run, options, as_names(method), against)
     return _saved(result, dataset, output, embed_images=False)
@@ -190,7 +197,10 @@ def predict(
     output: PathInput | None = None,
     overwrite: bool = False,
 ) -> pd.DataFrame:
-    """Apply a fixed model to image files, folders or PIL images. For repeated calls, keep a `Predictor`."""
+    """Apply a fixed model to image files, folders, PIL images, arrays, tensors, bytes or open files.
+
+    For repeated calls, keep a `Predictor`.
+    """
     with Predictor(fixed, model=model, device=device, precision=precision, ray=ray) as predictor:
         return predictor(images, threshold=threshold, query=query, output=output, overwrite=overwrite)
 
@@ -204,11 +214,11 @@ def init(
     overwrite: bool = False,
 ) -> str:
     """Draft a task file from the columns of `data`, or an example to edit. Returns its text."""
+    reading = load_reading(read)
+    dataset = None if data is None else load_data(data, reading=reading)
+    draft = draft_task(dataset, target, reading)
     if output is not None:
-        check_file(Path(output), lambda _: False, overwrite=overwrite)
-    draft = draft_task(None if data is None else load_data(data, reading=load_reading(read)), target)
-    if output is not None:
-        write_file(Path(output), draft.encode())
+        save_file(output, draft.encode(), [data, dataset], overwrite=overwrite)
     return draft
 
 
@@ -226,8 +236,9 @@ def describe(
     """Write the task with `count` descriptions for each value. Nothing leaves the machine without an `endpoint`."""
     require_choice("recipe", recipe, get_args(Recipe))
     loaded = load_task(task)
+    require_not_inputs([user_path(output)], [task])
     described: ClassifyTask = job(loaded.kind, "describe").describe(
-        loaded, Path(output), llm, endpoint, recipe, count, seed, device
+        loaded, user_path(output), llm, endpoint, recipe, count, seed, device
     )
     return described
 
@@ -236,14 +247,24 @@ def _paths(files: Mapping[str, PathInput] | None) -> dict[str, Path]:
     return {name: Path(path) for name, path in (files or {}).items()}
 
 
-def _check(output: PathInput | None, verb: str) -> None:
+def _check(output: PathInput | None, verb: str, *inputs: object) -> None:
     if output is not None:
-        check_folder(Path(output), verb)
+        check_folder(Path(output), verb, inputs)
+
+
+def _name_other_splits(dataset: Dataset, split: Split) -> None:
+    if dataset.splits is not None:
+        unscored = ~dataset.in_split(split)
+        for index, name in enumerate(SPLITS):
+            dataset.leave_out(np.flatnonzero(unscored & (dataset.splits == index)), f"they are in the {name} split")
 
 
 def _saved(result: AnyResult, dataset: Dataset | None, output: PathInput | None, embed_images: bool) -> AnyResult:
     if dataset is not None:
-        result = result.model_copy(update={"account": dataset.account})
+        split = result.provenance.split
+        provenance = result.provenance.model_copy(update={"split": split and dataset.split_name(split)})
+        result = result.model_copy(update={"account": dataset.account, "provenance": provenance})
     if output is not None:
         result.save(output, embed_images=embed_images)
+        result = portable(result)  # as it was saved
     return result

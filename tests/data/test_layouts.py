@@ -59,12 +59,12 @@ def test_other_formats_and_frames_read_the_same(table, task, suffix):
     ("old", "new", "message"),
     [
         ("3.png,circle", "3.png,oval", "row 5: 'oval'"),
-        ("3.png,circle,blue,train", "3.png,circle,blue,dev2", "row 5: 'dev2'"),
+        ("3.png,circle,blue,train", "3.png,circle,blue,later", "row 5: 'later'"),
         ("3.png,circle,blue,train", "3.png,circle", "row 5: 2 cells"),
         ("images/3.png", "", "row 5: the image path is empty"),
         ("colour", "color", "Did you mean 'color'"),
         ("colour", "SHAPE", "several columns"),
-        ("path", "picture", "no header"),
+        ("path,shape,colour,split\n", "", "no header"),
     ],
 )
 def test_a_bad_table_is_named_with_its_row(table, task, old, new, message):

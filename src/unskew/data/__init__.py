@@ -1,21 +1,26 @@
 """Data in any supported layout, read into one Dataset."""
 
-from collections.abc import Iterable
-from os import PathLike, fspath
+import os
+from collections.abc import Collection, Iterable
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from unskew.data import celeba, folders, shards, waterbirds
+from unskew.data import celeba, folders, img2dataset, labelled, shards
+from unskew.data.account import Account, Source
 from unskew.data.annotated import read_annotated
 from unskew.data.dataset import Dataset
-from unskew.data.images import is_hidden
-from unskew.data.table import TABLE_SUFFIXES, from_frame, read_table
-from unskew.errors import UnskewError, listing
+from unskew.data.locate import locate
+from unskew.data.paths import user_path
+from unskew.data.repeats import without_repeats
+from unskew.data.splits import with_splits
+from unskew.data.table import from_frame
+from unskew.errors import UnskewError
 from unskew.tasks.base import BaseTask
 from unskew.tasks.detect import DetectTask
-from unskew.tasks.reading import Reading
+from unskew.tasks.reading import RECOGNISE, Reading
 
 __all__ = ["DataInput", "Dataset", "load_data"]
 
@@ -23,52 +28,80 @@ DataInput = pd.DataFrame | str | PathLike[str] | Iterable[Any]
 """The last stands for a Hugging Face `Dataset` or `DatasetDict`."""
 
 
-def load_data(data: DataInput, task: BaseTask | None = None, reading: Reading | None = None) -> Dataset:
-    """Read a DataFrame, a table, shards, or a folder whose layout is recognised from its files."""
+def load_data(
+    data: DataInput, task: BaseTask | None = None, reading: Reading | None = None, others: Collection[Path] = ()
+) -> Dataset:
+    """Read a DataFrame, a table, shards, or a folder whose layout is recognised from its files.
+
+    `reading` is the task's unless it is given. `others` are the run's other input files, which are not the data.
+    """
+    reading = reading or (task.read if task else RECOGNISE)
+    dataset = with_splits(_read(data, task, reading, others), task, reading)
+    if dataset.scenes is not None:
+        return dataset
+    if not dataset.partial and not dataset.remote:
+        dataset = locate(dataset, search=reading.images is None and not isinstance(data, pd.DataFrame))
+    _record_columns(dataset, task)
+    return dataset if task is None else without_repeats(dataset, task)
+
+
+def _read(data: DataInput, task: BaseTask | None, reading: Reading, others: Collection[Path]) -> Dataset:
+    account = Account()
     if isinstance(data, pd.DataFrame):
-        return Dataset.from_table(from_frame(data, "The DataFrame"), Path())
+        table = from_frame(data, "The DataFrame")
+        account.read(Source(origin=table.origin, read_as="a table of labels", count=len(table.frame), unit="row"))
+        return labelled.from_table(table, Path(), task, reading, account)
     if not isinstance(data, str | PathLike):
         if not hasattr(data, "with_format"):
             raise UnskewError(f"The data is a {type(data).__name__}. Give a path, a DataFrame or a datasets.Dataset.")
         return shards.read_loaded(data)
-    if not (path := Path(data)).exists():
-        if (dataset := shards.read_address(fspath(data))) is None:
+    if not (path := user_path(data)).exists():
+        if (dataset := shards.read_address(os.path.expanduser(data))) is None:  # noqa: PTH111
             hint = f" On the hub it would be hf://datasets/{data}." * (str(data).count("/") == 1 and not path.suffix)
             raise UnskewError(f"There is no table or folder at {path}.{hint}")
         return dataset
     if isinstance(task, DetectTask | None) and (dataset := read_annotated(path, task)) is not None:
         return dataset
     if path.is_file():
-        return shards.read_path(path) or _read_table_file(path)
-    if (dataset := celeba.read(path)) is not None:
-        return dataset
-    # A table or class folders come first, since the archive that they were unpacked from often lies beside them.
-    if table := _only_table(path):
-        return _read_table_file(table)
-    if (dataset := folders.read(path, task) or shards.read_path(path)) is not None:
-        return dataset
-    raise UnskewError(
-        f"{path} is in no known layout. It needs a table with a 'path' column, or one folder of images for "
-        "each class, or a data set's own files (see docs/data.md)."
-    )
+        return shards.read_path(path) or labelled.read_file(path, task, reading, account)
+    return celeba.read(path, account) or _read_folder(path, task, reading, others, account)
 
 
-def _tables(folder: Path) -> list[Path]:
-    return sorted(
-        file
-        for file in folder.iterdir()
-        if file.suffix.lower() in TABLE_SUFFIXES and not is_hidden(file.name) and not shards.is_parquet_shard(file)
-    )
-
-
-def _read_table_file(path: Path) -> Dataset:
-    return Dataset.from_table(waterbirds.name_codes(read_table(path)), path.parent)
-
-
-def _only_table(folder: Path) -> Path | None:
-    tables = [file for file in _tables(folder) if file.stem.lower() == "metadata"] or _tables(folder)
-    if len(tables) > 1:
+def _read_folder(
+    folder: Path, task: BaseTask | None, reading: Reading, others: Collection[Path], account: Account
+) -> Dataset:
+    """Shards come last, since the archive that a folder was unpacked from often lies in it."""
+    if (table := img2dataset.read(folder, account)) is not None:
+        return labelled.from_table(table, folder, task, reading, account)
+    tables = labelled.TablesInFolder(folder, task, reading, others)
+    dataset = tables.read(account)
+    if dataset is None:
+        by_folders = folders.read(folder, task, reading, Account())
+        if by_folders is not None and (task is None or set(task.columns) & set(by_folders.table.columns)):
+            dataset = by_folders
+        else:
+            dataset = shards.read_path(folder) or tables.read_doubtful(account) or by_folders
+    if dataset is None:
         raise UnskewError(
-            f"{folder} holds several tables: {listing(file.name for file in tables)}. Name the one to use."
+            f"{folder} is in no known layout. It needs a table with a column of image paths, or one folder of images "
+            "for each class, or a data set's own files (see docs/data.md)."
         )
-    return tables[0] if tables else None
+    tables.name_unused(dataset.account)
+    return dataset
+
+
+def _record_columns(dataset: Dataset, task: BaseTask | None) -> None:
+    """Write into the account which column played each role."""
+    account, table = dataset.account, dataset.table
+    if not account.sources:
+        account.read(Source(origin=table.origin, read_as="shards", count=len(dataset), unit="image"))
+    if dataset.partial:
+        return
+    roles = {"path": dataset.image_column, "split": ", ".join(dataset.split_columns)}
+    for column in task.columns if task else ():
+        assert task is not None
+        if task.source(column).labelled:
+            roles[column] = table.find(task.source(column).column or column, column)
+    for source in account.sources:
+        if not source.matched_by:
+            source.columns = {role: column for role, column in roles.items() if column} | source.columns

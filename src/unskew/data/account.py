@@ -1,8 +1,12 @@
 """The account of a run's inputs: what was read, and what was left out and why."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 from pydantic import BaseModel
+
+MOST_NAMES = 1000
+"""How many names one entry keeps, so that a result stays small however many rows are left out."""
 
 
 class Source(BaseModel):
@@ -25,6 +29,8 @@ class LeftOut(BaseModel):
     reason: str
     count: int
     names: list[str]
+    names_cut: bool = False
+    """Whether `names` holds only the first of the `count` things."""
 
 
 class Account(BaseModel):
@@ -39,10 +45,15 @@ class Account(BaseModel):
         if source not in self.sources:
             self.sources.append(source)
 
-    def leave_out(self, unit: str, reason: str, names: Iterable[object]) -> None:
-        """Record the things that were not used. `reason` completes "left out because"."""
-        listed = [str(name) for name in names]
-        entry = LeftOut(unit=unit, reason=reason, count=len(listed), names=listed)
+    def leave_out(self, unit: str, reason: str, names: Iterable[object], count: int | None = None) -> None:
+        """Record the things that were not used. `reason` completes "left out because".
+
+        A caller that gives their `count` need name only the first MOST_NAMES of them.
+        """
+        rest = iter(names)
+        listed = [str(name) for name in islice(rest, MOST_NAMES)]
+        count = len(listed) + sum(1 for _ in rest) if count is None else count
+        entry = LeftOut(unit=unit, reason=reason, count=count, names=listed, names_cut=count > len(listed))
         if listed and entry not in self.left_out:
             self.left_out.append(entry)
 

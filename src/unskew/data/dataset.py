@@ -1,7 +1,6 @@
 """The one shape that every layout is read into: a table, and an image for each row."""
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,19 +11,18 @@ import pandas as pd
 from PIL import Image
 
 from unskew.arrays import UNKNOWN, Bools, Ints
-from unskew.data.account import Account
+from unskew.data.account import MOST_NAMES, Account
 from unskew.data.images import ImageRef, Packed
+from unskew.data.labels import decode_values
+from unskew.data.path_cells import plain_paths
 from unskew.data.scenes import Category, Scene
+from unskew.data.split_names import SPLIT_NAMES, SPLITS, TEST, split_in
 from unskew.data.table import PATH_COLUMNS, Table
 from unskew.errors import UnskewError, did_you_mean, listing
 from unskew.tasks.base import BaseTask
-from unskew.text import canonical
+from unskew.text import legible
 
-SPLITS = ("train", "validation", "test")
-SPLIT_NAMES = {
-    "train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2,
-}  # fmt: skip
-NUMBERED_SPLITS = {"0": 0, "1": 1, "2": 2}
+__all__ = ["SPLITS", "SPLIT_NAMES", "Dataset", "split_in"]
 
 
 @dataclass(frozen=True)
@@ -46,12 +44,19 @@ class Dataset:
     """Whether reading an image can mean fetching a whole shard."""
     account: Account = field(default_factory=Account)
     """Shared by every part that is taken from this data."""
+    test_split: int = TEST
+    """The split that is scored and never fitted on: validation, where the data has no test split."""
+    split_columns: tuple[str, ...] = ()
+    """The table's columns that the splits were read from."""
+    on_disk: Mapping[str, str] = field(default_factory=dict)
+    """The true names of files that the table cannot spell, since they are not UTF-8."""
 
     @classmethod
     def from_table(cls, table: Table, root: Path, image_column: str | None = None) -> "Dataset":
+        """The data without splits, which `load_data` reads last for every layout."""
         if not len(table.frame):
             raise UnskewError(f"{table.origin} has no rows.")
-        return cls(table, root, _read_splits(table), image_column=image_column or table.require(*PATH_COLUMNS))
+        return cls(table, root, None, image_column=image_column or table.path_column())
 
     def __len__(self) -> int:
         return len(self.table.frame)
@@ -62,15 +67,51 @@ class Dataset:
         return replace(self, table=self.table.take(positions), splits=splits, scenes=scenes)
 
     def split(self, name: str) -> "Dataset":
-        """The rows of one split. Data without splits is all test data."""
+        """The rows of one split. Data without splits is all test data, and validation stands in for a missing test."""
         if name == "all":
             return self
-        splits = np.full(len(self), SPLITS.index("test")) if self.splits is None else self.splits
-        return self.take(np.flatnonzero(splits == SPLITS.index(name)))
+        return self.take(np.flatnonzero(self.in_split(name)))
+
+    def in_split(self, name: str) -> Bools:
+        if self.splits is None or name == "all":
+            return np.full(len(self), name in ("test", "all"))
+        return np.asarray(self.splits == SPLITS.index(self.split_name(name)))
+
+    def split_name(self, name: str) -> str:
+        """The split that `split(name)` really gives."""
+        return SPLITS[self.test_split] if name == "test" else name
 
     def for_fitting(self) -> "Dataset":
-        """Train and validation, or everything where there are no splits and a fix is cross-fitted."""
-        return self if self.splits is None else self.take(np.flatnonzero(self.splits != SPLITS.index("test")))
+        """Every row outside `split("test")`, or everything where there are no splits and a fix is cross-fitted."""
+        return self if self.splits is None else self.take(np.flatnonzero(self.splits != self.test_split))
+
+    def leave_out(self, positions: Ints, reason: str) -> None:
+        """Name these rows in the account."""
+        first = self.take(positions[:MOST_NAMES])
+        named = first.has_image() if self.has_paths else np.zeros(len(first), dtype=bool)
+        names = np.array([f"row {row}" for row in first.table.frame.index], dtype=object)
+        if named.any():
+            names[named] = [image.name for image in first.take(np.flatnonzero(named)).images()]
+        self.account.leave_out("image", reason, names, len(positions))
+
+    @property
+    def has_paths(self) -> bool:
+        return self.image_column is not None or self.table.find(*PATH_COLUMNS) is not None
+
+    @property
+    def path_column(self) -> str:
+        if (column := self.image_column or self.table.find(*PATH_COLUMNS)) is None:
+            raise UnskewError(
+                f"{self.table.origin} has no column that is known to hold image paths; it has "
+                f"{listing(self.table.columns)}. Name that column with --read path=COLUMN."
+            )
+        return column
+
+    def paths(self) -> "pd.Series[str]":
+        """Each image's name, in the form in which paths are compared."""
+        if self.table.is_text(self.path_column):
+            return plain_paths(self.table.text(self.path_column))
+        return plain_paths(pd.Series([legible(image.name) for image in self.images()], dtype=str))
 
     def images(self, column: str | None = None) -> list[ImageRef]:
         cells, root = self._image_cells(column), "" if self.root == Path() else f"{self.root}{os.sep}"
@@ -80,7 +121,7 @@ class Dataset:
         return np.array([not _is_blank(cell) for cell in self._image_cells(None).tolist()], dtype=bool)
 
     def _image_cells(self, column: str | None) -> "pd.Series[Any]":
-        return self.table.frame[column or self.image_column or self.table.require(*PATH_COLUMNS)]
+        return self.table.frame[column or self.path_column]
 
     def column_of(self, task: BaseTask, column: str) -> str | None:
         """The table's column for one of the task's, or None where it is known to have none."""
@@ -118,50 +159,12 @@ class Dataset:
         if _is_blank(cell):
             raise UnskewError(f"{origin}: the image path is empty. Fill it in or remove the row.")
         name = str(cell).strip().replace("\\", "/")
+        file = self.on_disk.get(name, name) if self.on_disk else name
+        if name[0] == "~" and name[1:2] == "/":
+            return ImageRef(name, f"{Path.home()}{file[1:]}", origin)
         absolute = name[0] == "/" or (os.name == "nt" and name[1:2] == ":")
-        return ImageRef(name, name if absolute else root + name, origin)
-
-
-def split_in(name: str) -> str | None:
-    """The split that a file's path names, looking from its end."""
-    words = re.findall("[a-z]+", name.lower())
-    return next((SPLITS[SPLIT_NAMES[word]] for word in reversed(words) if word in SPLIT_NAMES), None)
+        return ImageRef(name, file if absolute else root + file, origin)
 
 
 def _is_blank(cell: Any) -> bool:
     return not cell.strip() if isinstance(cell, str) else pd.isna(cell) is True
-
-
-def decode_values(table: Table, found: str, task: BaseTask, column: str) -> Ints:
-    spellings = task.spellings(column)
-    # A task may go by a Hugging Face column's names, or map its numbers with codes of its own.
-    if any(canonical(name) in spellings for name in table.code_names.get(found, ())):
-        table = table.named()
-    remedy = (
-        f"is none of the task's {listing(task.values(column))}. Correct it, add it to [columns.{column}], "
-        f"or map it with codes under [data.{column}]"
-    )
-    return _decode(table, found, {"": UNKNOWN} | spellings, remedy)
-
-
-def _decode(table: Table, column: str, spellings: Mapping[str, int], remedy: str) -> Ints:
-    positions, cells = pd.factorize(table.text(column))
-    for index, cell in enumerate(cells):
-        if canonical(cell) not in spellings:
-            row = table.where(int(np.argmax(positions == index)))
-            raise UnskewError(f"{row}: {cell!r} in the column {column!r} {remedy}.")
-    return np.array([spellings[canonical(cell)] for cell in cells], dtype=np.int64)[positions]
-
-
-def _read_splits(table: Table) -> Ints | None:
-    column = table.find("split", "partition")
-    if column is None:
-        return None
-    table = table.named()
-    cells = {canonical(cell) for cell in table.text(column).unique()}
-    if cells == {""}:
-        return None
-    # Without a 2 in the column, 1 could as well mean test as validation.
-    numbered = NUMBERED_SPLITS if "2" in cells else {}
-    remedy = "is not a split. Write train, validation or test (or 0, 1 and 2)"
-    return _decode(table, column, SPLIT_NAMES | numbered, remedy)

@@ -1,16 +1,22 @@
 """A first task file, drafted from the columns of the user's data."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
+import numpy as np
+import pandas as pd
 import tomlkit
 
 from unskew.data.annotated import objects_to_draft
 from unskew.data.dataset import Dataset
 from unskew.data.images import Packed
+from unskew.data.labels import as_numbers
 from unskew.data.table import PATH_COLUMNS
 from unskew.errors import UnskewError, listing
 from unskew.tasks.classify import MAX_COMBINATIONS
-from unskew.text import canonical
+from unskew.tasks.reading import RECOGNISE, Reading
+from unskew.text import canonical, words
 
 _MAX_ATTRIBUTE_VALUES = 20
 _MAX_ATTRIBUTES = 3
@@ -19,11 +25,21 @@ _TARGET_NAMES = ("label", "class", "target", "category")
 _EXAMPLE = {"bird": ["landbird", "waterbird"], "background": ["landscape", "waterscape"]}
 
 
-def draft_task(dataset: Dataset | None, target: str | None) -> str:
+@dataclass(frozen=True)
+class _Bins:
+    edges: list[float]
+    unknown: list[str]
+
+    def names(self, column: str) -> list[str]:
+        middle = [f"{column} from {low:g} to under {high:g}" for low, high in pairwise(self.edges[1:-1])]
+        return [f"{column} under {self.edges[1]:g}", *middle, f"{column} {self.edges[-2]:g} or more"]
+
+
+def draft_task(dataset: Dataset | None, target: str | None, reading: Reading = RECOGNISE) -> str:
     if dataset is not None and dataset.scenes is not None:
-        return _draft_detection(dataset)
+        return _draft_detection(dataset) + _read_section(reading)
     dataset = dataset and replace(dataset, table=dataset.table.named())
-    columns = _EXAMPLE if dataset is None else _label_columns(dataset)
+    columns, bins = (_EXAMPLE, {}) if dataset is None else _label_columns(dataset, reading)
     if target is not None:
         matches = [column for column in columns if canonical(column) == canonical(target)]
         if not matches:
@@ -47,10 +63,15 @@ def draft_task(dataset: Dataset | None, target: str | None) -> str:
         "# An empty list stands for the name alone.",
     ]
     for column in chosen:
-        lines += _section(column, columns[column])
+        lines += _section(column, columns[column], bins.get(column))
     if left_out := [column for column in columns if column not in chosen]:
         lines += ["", f"# Other columns that could be attributes: {listing(left_out, most=50)}"]
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines) + "\n" + _read_section(reading)
+
+
+def _read_section(reading: Reading) -> str:
+    named = reading.model_dump(exclude_defaults=True)
+    return "\n" + tomlkit.dumps({"read": named}) if named else ""
 
 
 def _draft_detection(dataset: Dataset) -> str:
@@ -70,29 +91,72 @@ def _repeats(dataset: Dataset | None, column: str, others: list[str]) -> bool:
     return len(dataset) >= _FEWEST_TO_TELL and any((codes[0] == other).all() for other in codes[1:])
 
 
-def _label_columns(dataset: Dataset) -> dict[str, list[str]]:
+def _label_columns(dataset: Dataset, reading: Reading) -> tuple[dict[str, list[str]], dict[str, _Bins]]:
+    """The values of each column that could hold labels, the likeliest class first, and the bins of any numbers."""
     table = dataset.table
-    not_labels = {canonical(name) for name in (*PATH_COLUMNS, "split", "partition", dataset.image_column or "")}
-    columns = {}
+    not_labels = {
+        canonical(name)
+        for name in (*PATH_COLUMNS, "split", "partition", dataset.image_column or "", *dataset.split_columns)
+    }
+    columns, bins = {}, {}
     for column in table.columns:
         if canonical(column) not in not_labels and not isinstance(table.frame[column].iloc[0], Packed):
-            cells = table.text(table.require(column)).unique()
-            values = {canonical(cell): cell for cell in reversed(cells) if cell}
+            cells = table.text(table.require(column))
+            unknown = {"", *(code for codes in reading.unknown_codes(column) for code in codes)}
+            values = {
+                canonical(cell): cell for cell in reversed(cells.unique().tolist()) if canonical(cell) not in unknown
+            }
+            is_class = canonical(column) in _TARGET_NAMES or set(words(column)) & {*_TARGET_NAMES, "id"}
+            if (
+                len(values) > _MAX_ATTRIBUTE_VALUES
+                and not is_class
+                and (found := _bins(cells[cells.isin(values.values())]))
+            ):
+                columns[column], bins[column] = found.names(column), found
             # A column with a new value in every row is an identifier, unless the table is tiny.
-            if 2 <= len(values) <= min(MAX_COMBINATIONS, max(len(dataset) - 1, 4)):
+            elif 2 <= len(values) <= min(MAX_COMBINATIONS, max(len(dataset) - 1, 4)):
                 columns[column] = sorted(values.values())
     if not columns:
         raise UnskewError(f"{table.origin} has no column with two or more labels. Add one for the class.")
     # Names make better prompts than codes, and a column of very many values is seldom the class.
-    return dict(sorted(columns.items(), key=lambda item: (len(item[1]) > len(dataset) / 4 + 2, _coded(item[1]))))
+    order = sorted(
+        columns, key=lambda each: (len(columns[each]) > len(dataset) / 4 + 2, each in bins, _coded(columns[each]))
+    )
+    return {column: columns[column] for column in order}, bins
+
+
+def _bins(cells: "pd.Series[str]") -> _Bins | None:
+    """Three ranges with about as many rows in each. None for a column that holds text, or numbers the rows."""
+    numbers = as_numbers(cells)
+    whole = bool((numbers % 1 == 0).all())
+    if not np.isfinite(numbers).all() or (whole and numbers.is_unique and np.ptp(numbers) == len(numbers) - 1):
+        return None
+    # A lone negative number among positive ones, such as an age of −1, is a code for "unknown".
+    negative = cells[numbers < 0].unique().tolist()
+    unknown = negative if len(negative) == 1 else []
+    numbers = numbers[~cells.isin(unknown)]
+    inner = np.quantile(numbers, [1 / 3, 2 / 3], method="higher")
+    low, high = math.floor(numbers.min()), math.ceil(numbers.max())
+    edges = sorted({low, high, *(int(edge) if whole else float(f"{edge:.3g}") for edge in inner)})
+    return _Bins(edges, unknown) if len(edges) > 2 else None
 
 
 def _coded(values: list[str]) -> bool:
     return all(canonical(value).lstrip("+-").isdigit() or canonical(value) in ("true", "false") for value in values)
 
 
-def _section(column: str, values: list[str]) -> list[str]:
+def _section(column: str, values: list[str], bins: _Bins | None) -> list[str]:
     header = ["", f"[columns.{_key(column)}]"]
+    if bins is not None:
+        return [
+            *header,
+            "# The data has numbers here. Choose the edges below, and name each range in words that the model knows.",
+            *(f"{_key(name)} = []" for name in values),
+            "",
+            f"[data.{_key(column)}]",
+            f"bins = {bins.edges}",
+            *(f'codes = {{ {_quoted(code)} = "" }}  # no label' for code in bins.unknown),
+        ]
     if not _coded(values):
         return header + [f"{_key(value)} = []" for value in values]
     names = {value: f"{column} {canonical(value)}" for value in values}
@@ -103,7 +167,7 @@ def _section(column: str, values: list[str]) -> list[str]:
         *(f"{_key(name)} = []" for name in names.values()),
         "",
         f"[data.{_key(column)}]",
-        f"codes = {{ {codes} }}",
+        f'codes = {{ {codes} }}  # map a code to "" if it stands for no label',
     ]
 
 

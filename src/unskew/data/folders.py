@@ -5,35 +5,84 @@ from pathlib import Path
 
 import pandas as pd
 
-from unskew.data.dataset import SPLIT_NAMES, Dataset
-from unskew.data.images import is_image, walk_files
-from unskew.data.table import Table
-from unskew.errors import UnskewError
+from unskew.data.account import Account, Source
+from unskew.data.dataset import Dataset
+from unskew.data.split_names import IGNORED, named_splits, split_of
+from unskew.data.splits import HOW_TO_CHOOSE
+from unskew.data.table import TABLE_SUFFIXES, Table, table_format
+from unskew.data.walking import walk
+from unskew.errors import UnskewError, listing
 from unskew.tasks.base import BaseTask
-from unskew.text import canonical
+from unskew.tasks.reading import NONE, Reading
+from unskew.text import canonical, legible
 
 
-def read(folder: Path, task: BaseTask | None) -> Dataset | None:
-    paths = [file.relative_to(folder) for file in walk_files(folder) if is_image(file)]
-    if not any(path.parent.parts for path in paths):
+def read(folder: Path, task: BaseTask | None, reading: Reading, account: Account) -> Dataset | None:
+    found = walk(folder)
+    images = [file.relative_to(folder) for file in found.images]
+    ignored = {name for name, split in named_splits(reading).items() if split == IGNORED}
+    unwanted = {file for file in images if ignored & set(map(canonical, file.parts))} if ignored else set()
+    loose = [file for file in images if len(file.parts) == 1 and file not in unwanted]
+    paths = [file for file in images if len(file.parts) > 1 and file not in unwanted]
+    if not paths:
         return None
-    if loose := [path for path in paths if not path.parent.parts]:
+    if len(loose) >= len(paths):
         raise UnskewError(f"{folder / loose[0]} is in no class folder. Move it into one, or out of {folder}.")
-    frame = pd.DataFrame({"path": [path.as_posix() for path in paths]}, index=range(1, len(paths) + 1))
-    for depth in range(max(len(path.parent.parts) for path in paths)):
-        cells = ["".join(path.parent.parts[depth : depth + 1]) for path in paths]
-        if column := _column_for(cells, list(frame.columns), task):
-            frame[column] = cells
-    return replace(Dataset.from_table(Table(f"The folders of {folder}", frame), folder), partial=True)
+    account.leave_out("image", "they are in no class folder", loose)
+    account.leave_out("image", "--read ignore names them or their folder", sorted(unwanted))
+    # Tables are accounted for by the reader that looked into them.
+    replace(found, others=[file for file in found.others if table_format(file) not in TABLE_SUFFIXES]).record(account)
+
+    names = [path.as_posix() for path in paths]
+    frame = pd.DataFrame({"path": [legible(name) for name in names]}, index=range(1, len(paths) + 1))
+    levels: dict[str, str] = {}
+    unused: dict[int, list[str]] = {}
+    for depth in range(max(len(path.parts) for path in paths) - 1):
+        cells = [legible("".join(path.parts[:-1][depth : depth + 1])) for path in paths]
+        if column := _column_for(set(cells), list(frame.columns), task, reading):
+            frame[column], levels[column] = cells, f"folder level {depth + 1}"
+            if column != "split" and set(levels) == {column}:
+                _require_no_splits(folder, unused, reading)
+        elif len(set(cells) - {""}) > 1:
+            unused[depth] = sorted(set(cells) - {""})
+    for level in unused.values() if levels else ():
+        account.remark(
+            f"The folders {listing(level, most=4)} name no column of the task, so their images are taken together."
+        )
+    account.read(Source(origin=str(folder), read_as="class folders", count=len(paths), unit="image", columns=levels))
+    dataset = Dataset.from_table(Table(legible(f"The folders of {folder}"), frame), folder)
+    return replace(
+        dataset, partial=True, account=account, on_disk={legible(name): name for name in names if legible(name) != name}
+    )
 
 
-def _column_for(cells: list[str], taken: list[str], task: BaseTask | None) -> str | None:
+def _column_for(cells: set[str], taken: list[str], task: BaseTask | None, reading: Reading) -> str | None:
     """What one level of folders stands for, going by their names."""
-    names = {canonical(cell) for cell in cells}
-    if "split" not in taken and names <= SPLIT_NAMES.keys():
+    names = {canonical(cell) for cell in cells} - {""}
+    free = [column for column in task.columns if column not in taken] if task else []
+    known = {column: len(names & task.spellings(column).keys()) for column in free} if task else {}
+    best = max(known, key=lambda column: known[column], default=None)
+    if best is not None and known[best] == len(names):
+        return best
+    splits = {split_of(cell, reading) for cell in cells if cell}
+    # Without a task, one folder called train among others may as well hold pictures of trains.
+    plain = (
+        None not in splits
+        or len(splits - {None}) > 1
+        or (task is not None and splits != {None} and not any(known.values()))
+    )
+    if "split" not in taken and plain and (None not in splits or set(taken) == {"path"} or len(splits) > 2):
         return "split"
     if task is None:
         named = len(set(taken) - {"path", "split"})
         return f"attribute{named}" if named else "label"
-    free = [column for column in task.columns if column not in taken]
-    return next((column for column in free if names & task.spellings(column).keys()), None)
+    return best if best is not None and known[best] else None
+
+
+def _require_no_splits(folder: Path, above: dict[int, list[str]], reading: Reading) -> None:
+    """Folders above the classes usually are splits, and to pool them would score the training images."""
+    if above and canonical(reading.split or "") != NONE:
+        raise UnskewError(
+            f"{folder} has the folders {listing(next(iter(above.values())))} above its classes, and they may be "
+            f"splits. {HOW_TO_CHOOSE}."
+        )

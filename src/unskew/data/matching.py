@@ -1,53 +1,144 @@
-"""Matching a table's paths to images, when the two were written in different folders or on different machines."""
+"""Matching a table's paths to images, when the two were written in different folders or on different machines.
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from pathlib import Path, PurePosixPath
+A row belongs to the image whose path ends like its own for longest, and like no other image's. Python's loops run
+over folders only, so a million rows are matched as arrays.
+"""
 
+import os
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from unskew.arrays import Bools, Ints
 from unskew.data.images import ImageRef
-from unskew.data.table import PATH_COLUMNS, Table
+from unskew.data.path_cells import PATH_COLUMNS, folders_and_names, name_images, plain_paths, shared_folders, spread
+from unskew.data.split_names import split_of
+from unskew.data.table import Table
+from unskew.tasks.reading import RECOGNISE
+from unskew.text import legible
 
+NO_IMAGE = -1
 Parts = tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Matches:
+    image: Ints
+    """For each row, the position of its image or NO_IMAGE."""
+    depth: Ints
+    """For each row, how many folders of its path are its image's too."""
+    elsewhere: Bools
+    """For each row, whether it shares the file's name with that image but lies in another folder."""
+
+    def best(self, allowed: Bools) -> Ints:
+        """The allowed rows that match their image, and for at least as long as any other of them does."""
+        rows = np.flatnonzero(allowed & (self.image != NO_IMAGE))
+        longest = np.zeros(self.image.max(initial=0) + 1, dtype=self.depth.dtype)
+        np.maximum.at(longest, self.image[rows], self.depth[rows])
+        return rows[self.depth[rows] == longest[self.image[rows]]]
+
+
+def match_paths(rows: "pd.Series[str]", images: "pd.Series[str]", root: Path) -> Matches:
+    """Both are plain paths. The images' are all different, and start from `root` where they are relative."""
+    image = pd.Index(images).get_indexer(pd.Index(rows))
+    if (image != NO_IMAGE).all():
+        return Matches(image, np.zeros(len(rows), dtype=int), np.zeros(len(rows), dtype=bool))
+    row_folder, row_parts, row_names = _taken_apart(rows)
+    image_folder, written, image_names = _taken_apart(images)
+    row_name, image_name, names = _numbered_names(row_names, image_names)
+    whole = [_parts(legible(os.path.abspath(root / os.path.expanduser(Path(*parts))))) for parts in written]  # noqa: PTH100, PTH111
+
+    depth = np.array([len(parts) for parts in row_parts])[row_folder]
+    as_written, open_rows = image != NO_IMAGE, np.flatnonzero(image == NO_IMAGE)
+    for length in range(min(max(map(len, whole)), depth[open_rows].max()), -1, -1):
+        endings: dict[Parts, int] = {}
+        of_images = np.array(
+            [
+                endings.setdefault(each[len(each) - length :], len(endings)) if len(each) >= length else -1
+                for each in whole
+            ]
+        )
+        of_rows = np.array(
+            [endings.get(each[len(each) - length :], -2) if len(each) >= length else -2 for each in row_parts]
+        )
+        if (of_rows < 0).all():
+            continue
+        keys, first, sharing = np.unique(
+            of_images[image_folder] * names + image_name, return_index=True, return_counts=True
+        )
+        found = pd.Index(keys).get_indexer(pd.Index(of_rows[row_folder[open_rows]] * names + row_name[open_rows]))
+        image[open_rows] = np.where((found >= 0) & (sharing[found] == 1), first[found], NO_IMAGE)
+        depth[open_rows], open_rows = length, open_rows[found < 0]
+
+    by_ending = np.flatnonzero((image != NO_IMAGE) & ~as_written)
+    pair, pairs = pd.factorize(row_folder[by_ending] * len(written) + image_folder[image[by_ending]])
+    own = _own_folders(written)
+    differ = [
+        _differ(row_parts[row], own[folder], whole[folder])
+        for row, folder in zip(*np.divmod(pairs, len(written)), strict=True)
+    ]
+    elsewhere = np.zeros(len(rows), dtype=bool)
+    elsewhere[by_ending] = np.array(differ, dtype=bool)[pair]
+    return Matches(image, depth, elsewhere)
+
+
 def match_rows(table: Table, images: list[ImageRef]) -> list[list[int]]:
-    """For each image its rows: those whose path ends like its own for longest, and like no other image's."""
-    cells = table.text(table.require(*PATH_COLUMNS)).tolist()
-    rows_named = _by_file_name(cells)
-    found: list[list[int]] = [[]] * len(images)
-    for name, positions in _by_file_name(str(image.file or image.name) for image in images).items():
-        rows = rows_named.get(name, [])
-        if len(positions) == len(rows) == 1:
-            found[positions[0]] = rows
-        elif rows:
-            paths = [_image_parts(images[position]) for position in positions]
-            longest = _longest_matches(paths, {row: _parts(cells[row]) for row in rows})
-            for position, path in zip(positions, paths, strict=True):
-                found[position] = longest.get(path, [])
-    return found
+    """For each image, the positions of its rows in the table, in whatever folder they say that it lies."""
+    cells = plain_paths(table.text(table.path_column() or table.require(*PATH_COLUMNS)))
+    ids, paths = pd.factorize(
+        plain_paths(pd.Series([legible(str(image.file or image.name)) for image in images], dtype=str))
+    )
+    found: list[list[int]] = [[] for _ in paths]
+    if len(cells) and len(paths):
+        matches = match_paths(cells, pd.Series(paths), Path())
+        for row in matches.best(np.ones(len(cells), dtype=bool)).tolist():
+            found[matches.image[row]].append(row)
+    return [found[each] for each in ids]
 
 
-def _by_file_name(paths: Iterable[str]) -> dict[str, list[int]]:
-    positions: dict[str, list[int]] = defaultdict(list)
-    for position, path in enumerate(paths):
-        positions[path.replace("\\", "/").rpartition("/")[2]].append(position)
-    return positions
+def _taken_apart(paths: "pd.Series[str]") -> tuple[Ints, list[Parts], "pd.Series[str]"]:
+    """Each path's index among the different folders, those folders, and each path's file name."""
+    folders, names = folders_and_names(paths)
+    ids, distinct = pd.factorize(folders)
+    return ids, [_parts(folder) for folder in distinct.tolist()], names
 
 
-def _longest_matches(paths: list[Parts], rows: Mapping[int, Parts]) -> dict[Parts, list[int]]:
-    sharing = Counter(path[start:] for path in set(paths) for start in range(len(path)))
-    owner = {path[start:]: path for path in paths for start in range(len(path))}
-    found: dict[Parts, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for row, parts in rows.items():
-        ending = next((parts[start:] for start in range(len(parts)) if parts[start:] in sharing), ())
-        if sharing[ending] == 1:
-            found[owner[ending]][len(ending)].append(row)
-    return {path: by_length[max(by_length)] for path, by_length in found.items()}
+def _parts(folder: str) -> Parts:
+    parts = [part for part in unicodedata.normalize("NFC", folder.replace("\\", "/")).split("/") if part]
+    return ("/", *parts) if folder.startswith("/") else tuple(parts)
 
 
-def _image_parts(image: ImageRef) -> Parts:
-    return _parts(Path(image.file).absolute().as_posix() if image.file else image.name)
+def _numbered_names(rows: "pd.Series[str]", images: "pd.Series[str]") -> tuple[Ints, Ints, int]:
+    """A number for each file name, and how many there are. Where one side has ids, the other loses its extensions."""
+    sides = [rows, images]
+    have_extensions = [name_images(spread(side)) for side in sides]
+    if not all(have_extensions):
+        sides = [
+            side.str.replace(r"\.\w+$", "", regex=True) if has else side
+            for side, has in zip(sides, have_extensions, strict=True)
+        ]
+    ids, distinct = pd.factorize(pd.concat(sides))
+    return ids[: len(rows)], ids[len(rows) :], len(distinct)
 
 
-def _parts(path: str) -> Parts:
-    return PurePosixPath(path.replace("\\", "/")).parts
+def _own_folders(written: list[Parts]) -> list[Parts]:
+    """The part of each folder that moves with the data: not the way up to it, nor its place on this machine."""
+    absolute = {parts for parts in written if parts and (parts[0] in ("/", "~") or parts[0].endswith(":"))}
+    shared = shared_folders(absolute) - (len(absolute) == 1)
+    return [
+        parts[max(shared, 1) :] if parts in absolute else tuple(part for part in parts if part != "..")
+        for parts in written
+    ]
+
+
+def _differ(row: Parts, own: Parts, whole: Parts) -> bool:
+    """Whether a row's folder contradicts an image's: within the data's own folders, or by naming another split."""
+    row = tuple(part for part in row if part != "..")
+    if any(theirs != ours for theirs, ours in zip(reversed(row), reversed(own), strict=False)):
+        return True
+    above = (pair for pair in zip(reversed(row), reversed(whole), strict=False) if pair[0] != pair[1])
+    splits = {split_of(part, RECOGNISE) for part in next(above, ())}
+    return len(splits) == 2 and None not in splits

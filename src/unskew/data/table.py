@@ -1,30 +1,33 @@
 """Tables as people save them, turned into named columns of text."""
 
 import csv
-import io
-import itertools
+import gzip
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from unskew.data import delimited, records
+from unskew.data.account import Account
+from unskew.data.path_cells import OTHER_IMAGE_COLUMNS, PATH_COLUMNS, name_images, spread
+from unskew.data.split_names import IGNORED, split_of
 from unskew.errors import UnskewError, first_line, listing
-from unskew.text import canonical, read_text
+from unskew.tasks.reading import RECOGNISE, Reading
+from unskew.text import canonical, decode, legible, require_data, words
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
-PATH_COLUMNS = (
-    "path", "image_path", "file_path", "filepath", "img_path", "file_name", "filename", "img_filename",
-    "file", "image", "img", "image_id",
-)  # fmt: skip
+__all__ = ["PATH_COLUMNS", "TABLE_SUFFIXES", "Table", "from_frame", "join", "read_table", "table_format"]
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".jsonl", ".ndjson")
 MAX_TABLE_BYTES = 2_000_000_000
 
-_SEPARATORS = ",\t;|"
-_HEADER_SEARCH_ROWS = 30
-_PATH_NAMES = frozenset(canonical(name) for name in PATH_COLUMNS)
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_GLANCE_ROWS = 60
+_ID_WORDS = {"id", "uid", "uuid", "key", "name", "column", "index"}
+_DAMAGE = ValueError, KeyError, EOFError, csv.Error, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,9 @@ class Table:
     """Indexed by the row numbers that the user sees."""
     code_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For columns of numbers from 0, the names that the file gives them."""
+    encoding: str = ""
+    """That of the text it was read from, where that was not Unicode."""
+    sheet: str = ""
 
     @property
     def columns(self) -> list[str]:
@@ -60,7 +66,54 @@ class Table:
     def text(self, column: str) -> "pd.Series[str]":
         """A column as stripped text, with '' for an empty cell."""
         cells = self.frame[column]
-        return cells.astype(str).where(cells.notna(), "").str.strip()
+        try:
+            return cells.astype(str).where(cells.notna(), "").str.strip()
+        except UnicodeEncodeError:  # a file name that is not UTF-8
+            return cells.where(cells.notna(), "").map(lambda cell: legible(str(cell))).str.strip()
+
+    def is_text(self, column: str) -> bool:
+        """Whether the column holds text or numbers, and not images or other objects."""
+        cells = self.frame[column]
+        return cells.dtype != object or pd.api.types.infer_dtype(cells) in ("string", "integer", "empty")
+
+    def chosen(self, column: str, key: str) -> str:
+        """The table's own spelling of the column that the user has named under this key of [read]."""
+        if (found := self.find(column)) is None:
+            raise UnskewError(
+                f"{self.origin} has no column {column!r}, which --read {key} names; it has {listing(self.columns)}."
+            )
+        return found
+
+    def path_column(self, named: str | None = None, key: str = "path") -> str | None:
+        """The column that says which image each row is about: by its name, or else by its cells."""
+        if named is not None:
+            return self.chosen(named, key)
+        images = [name for name, cells in self.frame.items() if name_images(spread(cells))]
+        known = self.find(*PATH_COLUMNS)
+        if known is not None and (known in images or not self.is_text(known)):
+            return known
+        if (
+            found := self.find(*(name for name in PATH_COLUMNS if canonical(name) in map(canonical, map(str, images))))
+        ) is not None:
+            return found
+        if known is not None and "id" not in words(known):
+            return known
+        others = [str(name) for name in images if canonical(str(name)) not in OTHER_IMAGE_COLUMNS]
+        if len(others) > 1 and known is None:
+            raise UnskewError(
+                f"{self.origin} has several columns of image files: {listing(others)}. Name the one to use with "
+                f"--read {key}={others[0]}."
+            )
+        return others[0] if len(others) == 1 else known or self._id_column()
+
+    def _id_column(self) -> str | None:
+        """The one column that is named like an id, or has no name, and differs in every row."""
+        ids = [
+            name
+            for name in self.columns
+            if set(words(name)[-1:]) & _ID_WORDS and self.text(self.require(name)).is_unique
+        ]
+        return ids[0] if len(ids) == 1 else None
 
     def where(self, position: int) -> str:
         return f"{self.origin}, row {self.frame.index[position]}"
@@ -71,74 +124,113 @@ class Table:
     def named(self) -> "Table":
         """With those names in place of the numbers. Hugging Face writes −1 for no label."""
         named = {column: self.frame[column].map(dict(enumerate(names))) for column, names in self.code_names.items()}
-        return Table(self.origin, self.frame.assign(**named)) if named else self
+        return replace(self, frame=self.frame.assign(**named)) if named else self
 
 
 def from_frame(frame: pd.DataFrame, origin: str) -> Table:
-    if frame.index.name is not None and frame.index.name not in frame.columns:
-        frame = frame.assign(**{str(frame.index.name): frame.index})
+    index_name = frame.index.name or ("index" if name_images(frame.index[:_GLANCE_ROWS]) else None)
+    if index_name is not None and index_name not in frame.columns:
+        frame = frame.assign(**{str(index_name): frame.index})
     return Table(origin, frame.rename(columns=lambda name: str(name).strip()).dropna(how="all"))
 
 
-def read_table(path: Path) -> Table:
-    """Read a table that has a column of image paths."""
+def join(parts: Mapping[str, Table], splits: Mapping[str, str], origin: str) -> Table:
+    """One table from several, by their short names. A part without a column `split` takes its name in `splits`."""
+    spellings: dict[str, str] = {}
+    frames = []
+    for name, part in parts.items():
+        frame = (
+            part.frame.assign(split=splits[name])
+            if name in splits and not part.find("split", "partition")
+            else part.frame
+        )
+        frame = frame.set_axis([spellings.setdefault(canonical(each), each) for each in frame.columns], axis=1)
+        if frame.columns.has_duplicates:
+            part.find(*frame.columns[frame.columns.duplicated()])  # which raises the error for a repeated name
+        frames.append(frame.set_axis(frame.index.astype(str) + f" of {name}"))
+    return Table(origin, pd.concat(frames), encoding=max(part.encoding for part in parts.values()))
+
+
+def table_format(path: Path) -> str:
+    """The suffix that says how a file is read, which is the one before any `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def read_table(
+    path: Path, reading: Reading = RECOGNISE, account: Account | None = None, *, glance: bool = False
+) -> Table:
+    """Read a table. A `glance` tells what a file is: it may give only the first rows, and skips damaged ones."""
     if not path.is_file():
         raise UnskewError(f"There is no table at {path}.")
-    if path.stat().st_size > MAX_TABLE_BYTES:
-        raise UnskewError(f"{path} is past the limit of {MAX_TABLE_BYTES // 10**9} GB for a table. Split it.")
+    _require_size(path, path.stat().st_size)
+    origin = legible(str(path))
     try:
-        match path.suffix.lower():
-            case ".parquet":
-                frame = pd.read_parquet(path)
-                frame = frame.reset_index(drop=frame.index.name is None or frame.index.name in frame.columns)
-                return from_frame(frame.set_axis(range(1, len(frame) + 1)), str(path))
-            case ".xlsx":
-                sheet = pd.read_excel(path, header=None, dtype=str, keep_default_na=False)
-                table = _below_header(enumerate(sheet.fillna("").to_numpy().tolist(), start=1), path)
-            case _:
-                table = _read_delimited(path)
-    except (ValueError, csv.Error, zipfile.BadZipFile) as error:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            require_data(path, file.read(1000))
+            file.seek(0)
+            if table_format(path) == ".parquet":
+                frame = pd.read_parquet(file)
+                keep_index = frame.index.name is not None or name_images(frame.index[:_GLANCE_ROWS])
+                frame = frame.reset_index(drop=not keep_index or frame.index.name in frame.columns)
+                return from_frame(frame.set_axis(range(1, len(frame) + 1)), origin)
+            if table_format(path) == ".xlsx":
+                return _read_workbook(file, origin, reading, account or Account(), glance)
+            text, encoding = decode(_limited(path, file), path, reading.encoding)
+        if table_format(path) in _JSON_SUFFIXES:
+            frame = records.from_json(text, origin, glance=glance)
+        else:
+            frame = delimited.from_text(text, origin, reading.path, glance=glance)
+    except _DAMAGE as error:
         raise UnskewError(f"{path} cannot be read as a table ({first_line(error)}). Save it again.") from error
-    if table is None:
-        raise UnskewError(
-            f"{path} has no header with a column of image paths. Name that column 'path', and separate "
-            "columns with commas, tabs or semicolons."
-        )
-    return table
+    return Table(origin, frame, encoding="" if encoding.lower().startswith(("utf", "ascii")) else encoding)
 
 
-def _read_delimited(path: Path) -> Table | None:
-    text = read_text(path)
-    # The right separator is the one under which the header appears.
-    for separator in _SEPARATORS:
-        if (table := _below_header(_numbered_rows(text, separator), path)) is not None:
-            return table
-    return None
+def _limited(path: Path, file: Any) -> bytes:
+    """A compressed file's size is known only as it is read."""
+    content = bytearray()
+    while piece := file.read(1 << 24):
+        content += piece
+        _require_size(path, len(content))
+    return bytes(content)
 
 
-def _numbered_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    return ((reader.line_num, row) for row in reader)
+def _require_size(path: Path, size: int) -> None:
+    if size > MAX_TABLE_BYTES:
+        raise UnskewError(f"{path} is past the limit of {MAX_TABLE_BYTES // 10**9} GB for a table. Split it.")
 
 
-def _below_header(rows: Iterable[tuple[int, Sequence[str]]], path: Path) -> Table | None:
-    filled = ((number, row) for number, row in rows if "".join(row).strip())
-    for _, row in itertools.islice(filled, _HEADER_SEARCH_ROWS):
-        header = [cell.strip() for cell in row]
-        if sum(map(bool, header)) > 1 and any(canonical(cell) in _PATH_NAMES for cell in header):
-            break
+def _read_workbook(file: Any, origin: str, reading: Reading, account: Account, glance: bool) -> Table:
+    """The sheet that is named, or the one that lists images, or one sheet for each split."""
+    book = pd.read_excel(
+        file, sheet_name=None, header=None, dtype=str, keep_default_na=False, nrows=_GLANCE_ROWS if glance else None
+    )
+    cells = {str(name): sheet.fillna("").to_numpy().tolist() for name, sheet in book.items() if sheet.size}
+
+    def read(name: str, glance: bool = glance) -> Table:
+        where = f"{origin}, sheet {name}" if len(cells) > 1 else origin
+        rows = cells[name][:_GLANCE_ROWS] if glance else cells[name]
+        return Table(where, delimited.from_cells(rows, where, reading.path, glance=glance), sheet=name)
+
+    def lists_images(name: str) -> bool:
+        try:
+            return read(name, glance=True).path_column(reading.path) is not None
+        except UnskewError:
+            return any(name_images(column) for column in zip(*cells[name][:_GLANCE_ROWS], strict=True))
+
+    if reading.sheet is not None:
+        names = [name for name in cells if canonical(name) == canonical(reading.sheet)]
     else:
-        return None
-    while not header[-1]:
-        header.pop()
-    numbers, body = [], []
-    for number, row in filled:
-        if len(row) < len(header) or "".join(row[len(header) :]).strip():
-            raise UnskewError(
-                f"{path}, row {number}: {len(row)} cells under a header of {len(header)}. Complete or remove "
-                "the row, and put quotes round a cell that holds the separator."
-            )
-        numbers.append(number)
-        body.append(row[: len(header)])
-    frame = pd.DataFrame(body, columns=header, index=numbers, dtype=str)
-    return Table(str(path), frame.loc[:, frame.columns != ""])
+        names = [name for name in cells if split_of(name, reading) != IGNORED]
+        names = [name for name in names if lists_images(name) or split_of(name, reading) is not None] or names
+    if not names:
+        raise UnskewError(f"{origin} has no sheet {reading.sheet or 'with cells'}; it has {listing(book)}.")
+    account.leave_out("sheet", f"other sheets of {origin} were read", [name for name in cells if name not in names])
+    if len(names) == 1 or glance:
+        return read(names[0])
+    if any(split_of(name, reading) is None for name in names):
+        raise UnskewError(
+            f"{origin} has several sheets: {listing(names)}. Name one with --read sheet=NAME (prediction_sheet for "
+            "predictions), or say which split each is, with --read train=NAME, test=NAME or ignore=NAME."
+        )
+    joined = join({f"sheet {name}": read(name) for name in names}, {f"sheet {name}": name for name in names}, origin)
+    return replace(joined, sheet=", ".join(names))

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from unskew.data.dataset import SPLITS, Dataset
+from unskew.data.dataset import Dataset
 from unskew.data.images import ImageRef, ImageSet
 from unskew.engine.reading import read_images
 from unskew.errors import UnskewError
@@ -14,7 +14,7 @@ def copies_note(dataset: Dataset, split: str, scored: ImageSet) -> list[str]:
     """Reads only the files that are as long as some scored one."""
     if dataset.splits is None or split == "all" or dataset.remote:
         return []
-    rows = dataset.take(np.flatnonzero(dataset.splits != SPLITS.index(split)))
+    rows = dataset.take(np.flatnonzero(~dataset.in_split(split)))
     if not len(rows := rows.take(np.flatnonzero(rows.has_image()))):
         return []
     try:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from unskew.report import classify, detect, search, trace
+from unskew.report.account import account_sections
 from unskew.report.common import provenance_section
 from unskew.report.parts import Cell, Row, Section, Table
 from unskew.results.base import CheckedResult, Result
@@ -27,4 +28,9 @@ def sections(result: Result) -> list[Section]:
     checks = result.checks if isinstance(result, CheckedResult) else []
     rows = [Row([Cell(str(check))], strong=not check.passed) for check in checks]
     bounds = [Section("Release checks", parts=[Table([""], rows, in_terminal=0)])] * bool(rows)
-    return [*bounds, *_BUILDERS[result.verb, result.kind](result), provenance_section(result.provenance)]
+    return [
+        *bounds,
+        *_BUILDERS[result.verb, result.kind](result),
+        *account_sections(result.account),
+        provenance_section(result.provenance),
+    ]

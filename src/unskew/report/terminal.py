@@ -7,6 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.text import Text
 
+from unskew.report.account import account_lines
 from unskew.report.parts import Cell, Table
 from unskew.report.sections import sections
 from unskew.results.base import CheckedResult, Result
@@ -20,6 +21,8 @@ def show(result: Result, folder: Path) -> None:
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = _WIDTH_OF_A_LOG
+    if lines := account_lines(result.account):
+        console.print(Text("\n".join(map(printable, lines)) + "\n", "dim"), soft_wrap=True)
     for section in sections(result):
         for part in section.parts:
             if isinstance(part, Table) and part.in_terminal:

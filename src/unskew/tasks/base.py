@@ -1,9 +1,11 @@
 """What every kind of task shares: named columns, and how a table spells them."""
 
+from itertools import pairwise
 from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, model_validator
 
+from unskew.arrays import UNKNOWN
 from unskew.errors import did_you_mean, listing
 from unskew.tasks.reading import RECOGNISE, Reading
 from unskew.text import canonical
@@ -22,7 +24,10 @@ class ColumnSource(Strict):
     """Where the data keeps a task's column, when it uses another name or codes."""
 
     column: Text | None = None
-    codes: dict[str, Text] = {}
+    codes: dict[str, Annotated[str, StringConstraints(strip_whitespace=True)]] = {}
+    """Each code with the value that it stands for, or with "" if it stands for no label."""
+    bins: list[float] = []
+    """For a column of numbers, the edges of the values' ranges. A range holds its lower edge, and the last both."""
     labelled: bool = True
 
 
@@ -41,10 +46,14 @@ class BaseTask(Strict):
         return self.data.get(column, ColumnSource())
 
     def spellings(self, column: str) -> dict[str, int]:
-        """Each canonical spelling that data may use in this column, with the index of its value."""
+        """Each canonical spelling that data may use in this column, with the index of its value or UNKNOWN."""
         names = {canonical(value): index for index, value in enumerate(self.columns[column])}
-        codes = {canonical(code): names[canonical(value)] for code, value in self.source(column).codes.items()}
-        return names | codes
+        codes = {
+            canonical(code): names[canonical(value)] if value else UNKNOWN
+            for code, value in self.source(column).codes.items()
+        }
+        everywhere, here = self.read.unknown_codes(column, self.source(column).column or column)
+        return dict.fromkeys(everywhere, UNKNOWN) | names | codes | dict.fromkeys(here, UNKNOWN)
 
     @model_validator(mode="after")
     def _check_columns(self) -> Self:
@@ -61,10 +70,13 @@ class BaseTask(Strict):
             require_distinct(list(source.codes), f"the codes of [data.{column}]")
             known = {canonical(value) for value in self.columns[column]}
             for code, value in source.codes.items():
-                if canonical(value) not in known:
+                if value and canonical(value) not in known:
                     raise ValueError(
                         f"[data.{column}] maps {code!r} to {value!r}, which is none of {listing(self.columns[column])}"
                     )
+            edges = len(self.columns[column]) + 1
+            if source.bins and (len(source.bins) != edges or any(low >= high for low, high in pairwise(source.bins))):
+                raise ValueError(f"[data.{column}] bins needs {edges} rising numbers: one more than there are values")
         return self
 
 

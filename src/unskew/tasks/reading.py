@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator
 
 from unskew.errors import UnskewError
+from unskew.text import canonical
 
 NONE = "none"
 """As `split`, it says that the data has no splits."""
@@ -55,6 +56,15 @@ class Reading(BaseModel):
     match: Literal["path", "name", "order"] = "path"
     """How a classifier's predictions find their images."""
 
+    def unknown_codes(self, *column_names: str) -> tuple[set[str], set[str]]:
+        """The canonical codes for no label: those given for every column, and those given for this one."""
+        names = {canonical(name) for name in column_names}
+        pairs = [code.rpartition(":") for code in self.unknown]
+        return (
+            {as_cell(code) for column, _, code in pairs if not column},
+            {as_cell(code) for column, _, code in pairs if canonical(column) in names},
+        )
+
     @field_validator("encoding")
     @classmethod
     def _check_encoding(cls, name: str | None) -> str | None:
@@ -66,6 +76,11 @@ class Reading(BaseModel):
 
 RECOGNISE = Reading()
 """Nothing is named, so everything is recognised from the files."""
+
+
+def as_cell(value: str) -> str:
+    """The canonical form of the cells that one of a list's values stands for."""
+    return "" if canonical(value) == BLANK else canonical(value)
 
 
 def as_section(read: ReadInput) -> dict[str, Any]:

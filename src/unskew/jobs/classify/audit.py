@@ -7,7 +7,7 @@ import pandas as pd
 
 from unskew.arrays import Ints
 from unskew.data.dataset import Dataset
-from unskew.data.predictions import read_predictions
+from unskew.data.predictions import read_predictions, with_row_names
 from unskew.engine.decisions import decide
 from unskew.engine.embedding import Embedder
 from unskew.jobs.classify.model import Subject
@@ -78,8 +78,9 @@ def _discover(embedder: Embedder, samples: Samples, predictions: Ints, exact: bo
 
 def audit_predictions(task: ClassifyTask, dataset: Dataset, source: pd.DataFrame | Path, run: Run) -> ClassifyAudit:
     """Needs no model and reads no image, so the fingerprint is of names and labels."""
+    dataset = with_row_names(dataset)
     samples = Samples.select(task, dataset, run)
-    predictions = read_predictions(source, samples.refs, dataset, task)
+    predictions = read_predictions(source, samples.rows, dataset, task)
     scores = score(samples.labels, predictions, samples.train)
     names = [ref.name.encode(errors="surrogateescape") for ref in samples.refs]
     origin = "a DataFrame" if isinstance(source, pd.DataFrame) else source

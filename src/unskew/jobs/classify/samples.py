@@ -19,7 +19,7 @@ from unskew.jobs.run import Run, require_rows
 from unskew.measure.groups import SMALL_GROUP, ClassifyScores, GroupScore, Labels
 from unskew.results.base import Example
 from unskew.tasks.classify import ClassifyTask
-from unskew.text import counted
+from unskew.text import counted, legible
 
 _EXAMPLES = 12
 
@@ -36,6 +36,21 @@ def read_labels(task: ClassifyTask, rows: Dataset) -> Labels:
         {column: task.values(column) for column in columns},
         {column: rows.labels(task, column) for column in columns},
     )
+
+
+def _require_declared(task: ClassifyTask, rows: Dataset, unlabelled: Ints) -> None:
+    """Images without a class are left out only where the user has said that their cells mean "unknown"."""
+    if len(unlabelled) == len(rows):
+        raise UnskewError(
+            f"{rows.table.where(0)} has no {task.target}, nor has any other image to be scored. Label them, or name "
+            "another split with --split, or leave these out with --read ignore=NAME."
+        )
+    cells = rows.table.named().take(unlabelled).text(rows.column_of(task, task.target) or task.target)
+    if len(empty := unlabelled[(cells == "").to_numpy(dtype=bool)]) and "" not in task.spellings(task.target):
+        raise UnskewError(
+            f"{rows.table.where(empty[0])}: {rows.take(empty[:1]).images()[0].name} has no {task.target}, so it "
+            "cannot be scored. Label it, or leave such images out with --read unknown=blank."
+        )
 
 
 def score_columns(classes: list[str], answers: Answers) -> dict[str, Floats]:
@@ -58,11 +73,15 @@ class Samples:
         rows = require_rows(dataset, run.split)
         labels = read_labels(task, rows)
         if len(blank := np.flatnonzero(labels.classes == UNKNOWN)):
-            raise UnskewError(
-                f"{rows.table.where(blank[0])}: {rows.take(blank[:1]).images()[0].name} has no {task.target}, so it "
-                "cannot be scored. Label it or remove it."
-            )
+            _require_declared(task, rows, blank)
+            rows.leave_out(blank, f"their {task.target} is unknown")
+            known = np.flatnonzero(labels.classes != UNKNOWN)
+            rows, labels = rows.take(known), labels.take(known)
         chosen, train = balanced_sample(labels.matrix, run.limit, run.seed), dataset.split("train")
+        rows.leave_out(np.delete(np.arange(len(rows)), chosen), "--limit did not draw them")
+        for attribute in labels.attributes:
+            unlabelled = chosen[labels.columns[attribute][chosen] == UNKNOWN]
+            rows.leave_out(unlabelled, f"they have no {attribute} (they are scored, but in no group by {attribute})")
         trained = read_labels(task, train) if len(train) else None
         return cls(task, rows.take(chosen), labels.take(chosen), trained, run.split, len(rows))
 
@@ -78,7 +97,7 @@ class Samples:
         return {
             "data": self.rows.table.origin,
             "data_fingerprint": data_fingerprint(digests, self.labels.matrix),
-            "split": self.split,
+            "split": self.rows.split_name(self.split),
             "images": len(self.rows),
         }
 
@@ -101,7 +120,7 @@ class Samples:
             for column, values in self.labels.columns.items()
             if column != target or column not in ("path", *outcome)
         }
-        return pd.DataFrame({"path": [ref.name for ref in self.refs]} | groups | outcome)
+        return pd.DataFrame({"path": [legible(ref.name) for ref in self.refs]} | groups | outcome)
 
     def errors(self, group: GroupScore, predictions: Ints, confidence: Floats | None) -> list[Example]:
         """The group's mistakes, the most confident first."""
@@ -130,4 +149,16 @@ class Samples:
             notes.append("There is no train-weighted average: the training and scored images differ in their groups.")
         if copies := len(digests) - len(set(digests)):
             notes.append(f"Copies of other scored images: {copies:,}. Each counts again, which narrows the intervals.")
+            notes += self._conflicting_copies(digests)
         return notes
+
+    def _conflicting_copies(self, digests: list[bytes]) -> list[str]:
+        first: dict[bytes, int] = {}
+        twins = np.array([first.setdefault(digest, position) for position, digest in enumerate(digests)])
+        differing = np.flatnonzero(self.labels.classes != self.labels.classes[twins])
+        pairs = listing((f"{self.refs[twins[each]].name} and {self.refs[each].name}" for each in differing), most=3)
+        return (
+            [f"Copies of one image differ in their {self.task.target}, so one is always wrong: {pairs}."]
+            if pairs
+            else []
+        )

@@ -1,0 +1,36 @@
+"""Rows of one table that name the same image."""
+
+import numpy as np
+import pandas as pd
+
+from unskew.data.dataset import Dataset
+from unskew.errors import UnskewError
+from unskew.tasks.base import BaseTask
+
+
+def without_repeats(dataset: Dataset, task: BaseTask) -> Dataset:
+    """Count an image once in each split. Rows that label one image differently are an error."""
+    if not dataset.has_paths or not dataset.table.is_text(dataset.path_column):
+        return dataset
+    paths = dataset.paths()
+    ids, distinct = pd.factorize(paths)
+    if len(distinct) == len(ids):
+        return dataset
+    positions = np.flatnonzero((np.bincount(ids)[ids] > 1) & (paths != "").to_numpy(dtype=bool))
+    rows = dataset.take(positions)
+    _, firsts, image = np.unique(ids[positions], return_index=True, return_inverse=True)
+    for column in task.columns:
+        labels = rows.labels(task, column)
+        if len(differing := np.flatnonzero(labels != labels[firsts[image]])):
+            first, second, values = firsts[image[differing[0]]], differing[0], [*task.values(column), "blank"]
+            raise UnskewError(
+                f"{rows.table.where(first)} and row {rows.table.frame.index[second]} both name "
+                f"{paths.iloc[positions[first]]}, one with the {column} {values[labels[first]]!r} and one with "
+                f"{values[labels[second]]!r}. Keep one of them. If they are different images, name the column that "
+                "tells them apart with --read path=COLUMN."
+            )
+    repeated = positions[
+        pd.DataFrame({"image": image, "split": 0 if rows.splits is None else rows.splits}).duplicated().to_numpy()
+    ]
+    dataset.leave_out(repeated, "an earlier row has the same path and labels")
+    return dataset.take(np.delete(np.arange(len(dataset)), repeated))
