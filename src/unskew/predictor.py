@@ -17,11 +17,11 @@ from unskew.data.paths import user_path, valid_text
 from unskew.engine.reading import read_images
 from unskew.errors import UnskewError
 from unskew.jobs import job
-from unskew.jobs.fixes import as_fixed, model_files
+from unskew.jobs.fixes import as_fixed, fix_files, model_files
 from unskew.jobs.run import Ask, Run, as_names
 from unskew.options import Hardware, Precision
 from unskew.results.base import Result
-from unskew.results.output import FILES, check_file, save_file
+from unskew.results.output import check_file, save_file
 from unskew.results.replacing import record_of, require_not_inputs
 from unskew.text import counted
 
@@ -49,7 +49,7 @@ class Predictor:
         self._apply = job(stored.manifest.kind, "predict").Predict(
             stored, Run(stored, hardware=Hardware.of(device, precision, ray)), model
         )
-        self._own_files = [] if stored.folder is None else [stored.folder / name for name in FILES]
+        self._own_files = fix_files(stored)
         # One call already uses every core, so a server's threads take turns.
         self._turn = threading.Lock()
 

@@ -283,17 +283,3 @@ def is_image(path: PurePath) -> bool:
 def is_hidden(name: str) -> bool:
     """Whether a file or folder is one that a system or a tool keeps for itself, such as a folder of thumbnails."""
     return name.startswith((".", "~$")) or name.lower() in _SYSTEM_NAMES
-
-
-def walk_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Every visible file below a folder in a fixed order, through links but not round their loops."""
-    real = folder.resolve()
-    if real in above:
-        return
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if is_hidden(entry.name):
-            continue
-        if entry.is_dir():
-            yield from walk_files(Path(entry), above | {real})
-        else:
-            yield Path(entry)

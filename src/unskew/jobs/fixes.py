@@ -16,7 +16,7 @@ from unskew.engine.reading import read_images
 from unskew.errors import UnskewError
 from unskew.models.base import ModelSource, address_of
 from unskew.results.fixed import Base, FixedModel
-from unskew.results.output import MODEL, RESULT
+from unskew.results.output import FILES, MODEL, RESULT
 from unskew.results.replacing import record_of
 from unskew.results.whereabouts import split_local
 
@@ -71,6 +71,12 @@ def _expanded(model: Any) -> Any:
         return model
     before, tilde, after = fspath(model).partition("~")
     return f"{before}{user_path(tilde + after)}" if tilde and before[-1:] in ("", ":") else fspath(model)
+
+
+def fix_files(model: Any) -> list[Path]:
+    """The files of the stored fix that `model` stands for, if it stands for one."""
+    fixed = as_fixed(model)
+    return [] if fixed is None or fixed.folder is None else [fixed.folder / name for name in FILES]
 
 
 def model_files(source: ModelSource[Any]) -> Iterator[Path]:

@@ -35,7 +35,7 @@ _FORMULA = re.compile(r"(?![+-]?\d+(\.\d+)?$)\s*[=+\-@]|[\t\r]")
 
 def check_folder(folder: Path, verb: str, inputs: Iterable[object] = ()) -> None:
     """Refuse a folder before any work is done, if saving there would fail or destroy something."""
-    folder, inputs = user_path(folder), list(inputs)
+    folder = user_path(folder)
     if folder.exists() and not folder.is_dir():
         raise UnskewError(f"{folder} is a file. Give a folder for the output.")
     present = [folder / name for name in FILES if (folder / name).exists()]
@@ -48,9 +48,7 @@ def check_folder(folder: Path, verb: str, inputs: Iterable[object] = ()) -> None
         if earlier["verb"] != "fix" and verb == "fix" and (theirs := [f for f in present if f.name in _MODEL_FILES]):
             raise UnskewError(f"{theirs[0]} was not written by unskew. Choose another output folder.")
         replaced = [file for file in present if verb == "fix" or file.name not in _MODEL_FILES]
-        # The folder of a fix, given as the model, stands for its weights.
-        weights = [Path(each, WEIGHTS) for each in inputs if isinstance(each, str | PathLike)]
-        require_not_inputs(replaced, [*inputs, *weights])
+        require_not_inputs(replaced, inputs)
         if edited := _edited(replaced, earlier):
             raise UnskewError(
                 f"{edited[0]} has changed since unskew wrote it, and is not replaced. Choose another output folder, "
