@@ -1,18 +1,15 @@
 """Shards are written by their own libraries, and must give what the plain table of the same images gives."""
 
 import hashlib
-import json
 import subprocess
 import sys
 import tarfile
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support.hub import ADDRESS, COMMIT, serving
 from support.shards import as_datasets, save_parquet, save_tars
 
 import unskew
@@ -105,60 +102,52 @@ def test_what_could_be_read_two_ways_is_refused(table, tmp_path):
         load_data(f"{save_tars(table, tmp_path / 'tars')}/test-{{000..003}}.tar")
 
 
-@pytest.fixture
-def hub(table, tmp_path, monkeypatch):
-    """A stand-in for the hub on loopback, with one data set. Gives the list of files that were fetched whole."""
-    folder, commit, fetched = save_parquet(table, tmp_path / "repository"), "c" * 40, []
-    files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.parquet")}
-
-    class Hub(BaseHTTPRequestHandler):
-        def do_GET(self):
-            path, status, headers = unquote(urlsplit(self.path).path), 200, {"X-Repo-Commit": commit}
-            if "/owner/shapes" not in path:
-                body, status, headers = b"{}", 404, {"X-Error-Code": "RepoNotFound"}
-            elif "/resolve/" in path:
-                body = files[name := path.partition(f"{commit}/")[2]]
-                headers["ETag"] = hashlib.sha256(body).hexdigest()
-                if span := self.headers["Range"]:
-                    first, last = map(int, span.removeprefix("bytes=").split("-"))
-                    body, status = body[first : last + 1], 206
-                elif self.command == "GET":
-                    fetched.append(name)
-            elif "/tree/" in path:
-                listed = [{"type": "file", "path": name, "size": len(each), "oid": "0"} for name, each in files.items()]
-                body = json.dumps([{"type": "directory", "path": "data", "oid": "0"}, *listed]).encode()
-            else:
-                body = json.dumps({"id": "owner/shapes", "sha": commit}).encode()
-            self.send_response(status)
-            for name, value in (headers | {"Content-Length": len(body)}).items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(body * (self.command == "GET"))
-
-        do_HEAD = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
-        for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"):
-            monkeypatch.delenv(name, raising=False)
-        yield fetched
-        server.shutdown()
-
-
-def test_from_the_hub_only_the_scored_split_is_fetched(hub, table, task, model, tmp_path):
-    def audit(address):
+def test_from_the_hub_only_the_scored_split_is_fetched_and_a_pinned_commit_works_offline(table, task, model, tmp_path):
+    def audit(address, **options):
         arguments = ["audit", task, "--data", address, "--model", model, "-o", tmp_path / "out"]
-        return subprocess.run([sys.executable, "-m", "unskew", *arguments], capture_output=True, text=True)
+        return hub.python("-m", "unskew", *arguments, **options)
 
     expected = unskew.audit(task, table, model=model)
-    assert (run := audit("hf://datasets/owner/shapes")).returncode == 0, run.stderr
-    result = unskew.load(tmp_path / "out")
-    assert result.scores == expected.scores and result.provenance.data.endswith("@" + "c" * 40)
-    assert sorted(hub) == [f"data/test-{index:05}-of-00002.parquet" for index in range(2)]
-    assert "is not available from the Hugging Face hub" in audit("hf://datasets/owner/absent").stderr
+    with serving(save_parquet(table, tmp_path / "repository"), tmp_path / "hf") as hub:
+        assert (run := audit(ADDRESS)).returncode == 0, run.stderr
+        result = unskew.load(tmp_path / "out")
+        assert result.scores == expected.scores and result.provenance.data.endswith(f"@{COMMIT}")
+        assert sorted(hub.fetched_whole) == [f"data/test-{index:05}-of-00002.parquet" for index in range(2)]
+        hub.requests.clear()
+        assert (run := audit(f"{ADDRESS}@{COMMIT}", offline=True)).returncode == 0, run.stderr
+        assert unskew.load(tmp_path / "out").scores == expected.scores and not hub.requests
+
+
+SUM_LABELS = """
+import sys
+from unskew import UnskewError
+from unskew.data import load_data
+for address in sys.argv[1:]:
+    try:
+        print(load_data(address).table.frame.drop(columns="image").to_numpy().sum())
+    except UnskewError as error:
+        print(error)
+"""
+
+
+@pytest.mark.parametrize(("group_size", "most_requests", "whole"), [(100, 14, False), (10, 8, True)])
+def test_a_hub_shards_labels_take_few_requests(tmp_path, group_size, most_requests, whole):
+    rng = np.random.default_rng(0)
+    labels = {f"attribute {number}": rng.integers(0, 2, 1000) for number in range(40)}
+    images = [{"bytes": rng.bytes(2000), "path": f"{row}.jpg"} for row in range(1000)]
+    (folder := tmp_path / "repository").mkdir()
+    pq.write_table(pa.table({"image": images} | labels), folder / "test.parquet", row_group_size=group_size)
+    with serving(folder, tmp_path / "hf") as hub:
+        run = hub.python("-c", SUM_LABELS, ADDRESS, f"{ADDRESS}@{COMMIT}")
+    assert run.stdout.split() == [str(np.sum(list(labels.values())))] * 2, run.stderr
+    assert len(hub.requests) <= most_requests and (hub.bytes_sent > 2_000_000) == whole
+
+
+def test_a_gated_or_absent_data_set_is_not_called_damaged(table, tmp_path):
+    folder = save_tars(table, tmp_path / "repository")
+    save_parquet(table, folder)
+    with serving(folder, tmp_path / "hf") as hub:
+        hub.gated = True
+        run = hub.python("-c", SUM_LABELS, f"{ADDRESS}/data", f"{ADDRESS}/*.tar", "hf://datasets/owner/absent")
+    parquet, tar, absent = run.stdout.splitlines()
+    assert "is gated" in parquet and "is gated" in tar and "is not available from the Hugging Face hub" in absent

@@ -1,6 +1,5 @@
 """Finding a model's files on the hub or on disk, and hashing them."""
 
-import codecs
 import hashlib
 import json
 from collections.abc import Iterable
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from unskew.errors import UnskewError, first_line
+from unskew.text import require_data
 
 
 @dataclass(frozen=True)
@@ -88,11 +88,7 @@ def _unavailable(hub_id: str, reason: str) -> UnskewError:
 def require_downloaded(path: Path) -> None:
     """Refuse what a failed download leaves under a file's name."""
     with path.open("rb") as file:
-        start = file.read(512).removeprefix(codecs.BOM_UTF8).lstrip().lower()
-    if start.startswith(b"version https://git-lfs"):
-        raise UnskewError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository.")
-    if start.startswith((b"<!doctype html", b"<html", b"<?xml")):
-        raise UnskewError(f"{path} is a web page that was saved under the file's name. Download the file itself.")
+        require_data(path, file.read(1000))
 
 
 def read_json(path: Path) -> Any:

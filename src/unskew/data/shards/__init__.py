@@ -5,36 +5,35 @@ Only the labels are held in memory. An image is read from its shard when it is n
 
 import glob
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from os.path import commonpath
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from braceexpand import braceexpand
 
-from unskew.data.dataset import Dataset, split_in
-from unskew.data.images import Packed, is_hidden
+from unskew.data.account import Account
+from unskew.data.dataset import Dataset
 from unskew.data.shards import hub
 from unskew.data.shards.arrow import LoadedShard, ParquetShard
-from unskew.data.shards.base import LocalFile, Shard, ShardFile
-from unskew.data.shards.tar import TAR_SUFFIXES, TarShard
-from unskew.data.table import PATH_COLUMNS, Table
-from unskew.errors import UnskewError, listing
-from unskew.text import canonical
+from unskew.data.shards.base import SUFFIXES, LocalFile, Shard, ShardFile
+from unskew.data.shards.joining import joined, read_tables
+from unskew.data.shards.splits import is_ignored, missing_shards, require_one_version
+from unskew.data.shards.tar import TarShard
+from unskew.data.walking import walk
+from unskew.errors import UnskewError
+from unskew.tasks.reading import RECOGNISE, Reading
+from unskew.text import legible
 
-_SUFFIXES = (".parquet", *TAR_SUFFIXES)
-_DEEPEST = 3
-_READ_AT_ONCE = 8
-_NOT_THE_IMAGE = ("mask", "counterfactual")
+_IGNORED = "--read ignore names them"
 
 
-def read_address(address: str) -> Dataset | None:
+def read_address(address: str, reading: Reading = RECOGNISE) -> Dataset | None:
     """A data set on the hub, or a pattern such as `shards/train-{00..15}.tar`. None if it is neither."""
     if address.startswith(hub.PREFIX):
-        origin, listed = hub.list_files(address, _SUFFIXES)
-        if (dataset := _read_files(origin, listed, chosen=glob.has_magic(address))) is None:
+        origin, listed = hub.list_files(address)
+        chosen = glob.has_magic(address) or address.lower().endswith(SUFFIXES)
+        if (dataset := _read_files(origin, listed, reading, chosen=chosen)) is None:
             raise UnskewError(f"{address} has no images inside its files. Download it, and give its folder.")
         return replace(dataset, remote=True)
     try:
@@ -50,74 +49,57 @@ def read_address(address: str) -> Dataset | None:
         paths += found
     root = Path(commonpath([Path(path).absolute().parent for path in paths]))
     files = [LocalFile(root, Path(path).absolute().relative_to(root).as_posix()) for path in dict.fromkeys(paths)]
-    return _read_files(address, [file for file in files if file.name.lower().endswith(_SUFFIXES)], chosen=True)
+    return _read_files(address, files, reading, chosen=True)
 
 
-def read_path(path: Path) -> Dataset | None:
+def read_path(path: Path, reading: Reading = RECOGNISE) -> Dataset | None:
     """One shard, or a folder of them. None where no file has images inside it."""
     if path.is_file():
-        found, root = [path], path.parent
-    else:
-        found, root = [file for depth in range(_DEEPEST) for file in sorted(path.glob("*/" * depth + "*"))], path
-    names = (file.relative_to(root) for file in found if file.name.lower().endswith(_SUFFIXES))
-    files = [LocalFile(root, name.as_posix()) for name in names if not any(map(is_hidden, name.parts))]
-    return _read_files(str(path), files, chosen=False)
+        return _read_files(str(path), [LocalFile(path.parent, path.name)], reading, chosen=True)
+    found = walk(path)
+    files = [LocalFile(path, file.relative_to(path).as_posix()) for file in sorted(found.others + found.images)]
+    if (dataset := _read_files(str(path), files, reading, chosen=False)) is not None:
+        replace(found, others=[]).record(dataset.account)
+    return dataset
 
 
 def is_parquet_shard(path: Path) -> bool:
-    return path.suffix.lower() == ".parquet" and ParquetShard(LocalFile(path.parent, path.name)).has_images
+    return path.suffix.lower() == ".parquet" and bool(ParquetShard(LocalFile(path.parent, path.name)).image_columns)
 
 
-def read_loaded(data: Any) -> Dataset:
+def read_loaded(data: Any, reading: Reading = RECOGNISE) -> Dataset:
     """A `datasets.Dataset`, or a `DatasetDict` of splits."""
-    parts = data if isinstance(data, Mapping) else {"": data}
+    parts, origin, account = data if isinstance(data, Mapping) else {"": data}, "The data set", Account()
     if not all(hasattr(part, "__len__") for part in parts.values()):
         raise UnskewError("An IterableDataset can be read only once. Give its address, as hf://datasets/OWNER/NAME.")
-    shards = [LoadedShard(str(name), part) for name, part in parts.items()]
-    if not (shards and all(shard.has_images for shard in shards)):
+    ignored = [name for name in parts if name and is_ignored(str(name), reading)]
+    account.leave_out("split", _IGNORED, ignored)
+    shards = [LoadedShard(str(name), part) for name, part in parts.items() if name not in ignored]
+    if not (shards and all(shard.image_columns for shard in shards)):
         raise UnskewError("The data set has no column of images. Give it as a DataFrame with a column 'path'.")
-    return _joined("The data set", shards, Path())
+    return joined(origin, shards, read_tables(origin, shards), Path(), reading, account)
 
 
-def _read_files(origin: str, files: Sequence[ShardFile], *, chosen: bool) -> Dataset | None:
-    """Files that no pattern has `chosen` could be several versions of one data set, as the hub's often are."""
-    shards = [ParquetShard(file) if file.name.lower().endswith(".parquet") else TarShard(file) for file in files]
-    shards = [shard for shard in shards if shard.has_images]
-    folders = {
-        "/".join(part for part in PurePosixPath(shard.name).parent.parts if split_in(part) is None) for shard in shards
-    }
-    if len(folders) > 1 and not chosen:
-        raise UnskewError(f"{origin} has shards in several folders: {listing(sorted(folders))}. Name the one to use.")
-    return _joined(origin, shards, files[0].root) if shards else None
-
-
-def _joined(origin: str, shards: Sequence[Shard], root: Path) -> Dataset:
-    with ThreadPoolExecutor(_READ_AT_ONCE) as pool:
-        frames = list(pool.map(lambda shard: shard.rows(), shards))
-    if other := next((shard for shard in shards if shard.code_names != shards[0].code_names), None):
-        raise UnskewError(f"{origin}: {shards[0].name} and {other.name} name their classes differently. Use one kind.")
-    splits = [split_in(shard.name) for shard in shards]
-    if len(set(splits)) > 1 and not Table(origin, frames[0]).find("split", "partition"):
-        if None in splits:
-            raise UnskewError(
-                f"{origin}: the name of {shards[splits.index(None)].name} has no split in it, though others have. "
-                "Rename it, or leave it out with a pattern."
-            )
-        frames = [frame.assign(split=split) for frame, split in zip(frames, splits, strict=True)]
-    for shard, frame in zip(shards, frames, strict=True):
-        numbers = range(1, len(frame) + 1)
-        frame.index = pd.Index([f"{number} of {shard.name}" for number in numbers] if len(shards) > 1 else numbers)
-    frame = pd.concat(frames)
-    columns = [column for column in frame if column in shards[0].image_columns] or PATH_COLUMNS[:1]
-    image = min(columns, key=lambda name: (canonical(name) in _NOT_THE_IMAGE, name.lower() not in PATH_COLUMNS))
-    if image in frame:
-        frame[image] = _named_apart(frame[image])
-    return Dataset.from_table(Table(origin, frame, shards[0].code_names), root, image)
-
-
-def _named_apart(cells: "pd.Series[Any]") -> list[Any]:
-    """Rows are matched with predictions by name, so names that are missing or shared give way to row numbers."""
-    names = [cell.name for cell in cells if isinstance(cell, Packed)]
-    if all(names) and len(set(names)) == len(names):
-        return list(cells)
-    return [replace(cell, name=f"row {row}") if isinstance(cell, Packed) else cell for row, cell in cells.items()]
+def _read_files(origin: str, files: Sequence[ShardFile], reading: Reading, *, chosen: bool) -> Dataset | None:
+    """`chosen` says that the user named these very files, and not just the place where they lie."""
+    account, packed = Account(), [file for file in files if file.name.lower().endswith(SUFFIXES)]
+    others = [legible(file.name) for file in files if not file.name.lower().endswith(SUFFIXES)]
+    account.leave_out("file", "they are neither Parquet nor tar", others)
+    account.leave_out("shard", _IGNORED, (file.name for file in packed if is_ignored(file.name, reading)))
+    shards: list[Shard] = [
+        ParquetShard(file) if file.name.lower().endswith(".parquet") else TarShard(file)
+        for file in packed
+        if not is_ignored(file.name, reading)
+    ]
+    if not (likely := [shard.name for shard in shards if isinstance(shard, TarShard) or shard.image_columns]):
+        return None
+    # Only reading a tar file shows whether it holds images, but from the hub that means fetching all of it.
+    if not chosen and isinstance(files[0], hub.HubFile):
+        require_one_version(origin, likely, reading)
+    tables = read_tables(origin, shards)
+    if not (used := [shard for shard in shards if shard.image_columns and len(tables[shard.name].frame)]):
+        return None
+    if not chosen:
+        require_one_version(origin, [shard.name for shard in used], reading)
+        account.leave_out("shard", "they are missing, though the others' names count them", missing_shards(likely))
+    return joined(origin, used, tables, files[0].root, reading, account)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -14,16 +14,19 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from unskew.data.images import Packed
+from unskew.data.path_cells import PATH_COLUMNS
 from unskew.data.shards.base import LocalFile, ShardFile, reading
-from unskew.data.table import PATH_COLUMNS
 
 _ROWS_AT_ONCE = 16
 _BUFFER_BYTES = 1 << 20
 _OPEN_AT_ONCE = 4
+_FORMAT_COLUMNS = ("jpg", "png", "webp")
+"""img2dataset names its column of images after their format, and each image after its `key`."""
 
 
 class _ArrowShard:
     schema: Any
+    passed_over: ClassVar[dict[str, list[str]]] = {}
 
     @cached_property
     def image_columns(self) -> list[str]:
@@ -31,13 +34,9 @@ class _ArrowShard:
             if pa.types.is_struct(field.type):
                 kind = self._features.get(field.name, {}).get("_type", "Image")
                 return bool(kind == "Image" and field.type.get_field_index("bytes") >= 0)
-            return _is_binary(field.type) and field.name.lower() in PATH_COLUMNS
+            return _is_binary(field.type) and field.name.lower() in (*PATH_COLUMNS, *_FORMAT_COLUMNS)
 
         return [field.name for field in self.schema if is_image(field)]
-
-    @property
-    def has_images(self) -> bool:
-        return bool(self.image_columns)
 
     @cached_property
     def code_names(self) -> dict[str, list[str]]:
@@ -56,7 +55,10 @@ class _ArrowShard:
         """`images` gives a column's file names, and whether each row holds the file's bytes."""
         frame: pd.DataFrame = labels.to_pandas(ignore_metadata=True).reindex(range(count))
         for column in self.image_columns:
-            cells = enumerate(zip(*images(column), strict=True))
+            names, holds = images(column)
+            if column in _FORMAT_COLUMNS and "key" in frame and not any(names):
+                names = [f"{key}.{column}" if held else None for key, held in zip(frame["key"], holds, strict=True)]
+            cells = enumerate(zip(names, holds, strict=True))
             owner: Any = self
             frame[column] = pd.Series(
                 [Packed(owner, column, row, name or "") if held else name for row, (name, held) in cells], dtype=object

@@ -1,7 +1,7 @@
 """What every kind of shard offers, and the file that it lies in."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
@@ -10,6 +10,9 @@ import pandas as pd
 
 from unskew.data.images import Container
 from unskew.errors import UnskewError, first_line
+from unskew.text import require_data
+
+SUFFIXES = (".parquet", ".tar", ".tar.gz", ".tgz")
 
 
 class ShardFile(Protocol):
@@ -50,11 +53,12 @@ class Shard(Container, Protocol):
     def name(self) -> str: ...
 
     @property
-    def has_images(self) -> bool: ...
+    def image_columns(self) -> Sequence[str]:
+        """For a tar file, known once `rows` has been called."""
 
     @property
-    def image_columns(self) -> Sequence[str]:
-        """Known once `rows` has been called."""
+    def passed_over(self) -> Mapping[str, Sequence[str]]:
+        """The files inside it that `rows` did not use, by a reason that completes "left out because"."""
 
     @property
     def code_names(self) -> Mapping[str, Sequence[str]]: ...
@@ -69,6 +73,13 @@ def reading(file: ShardFile, *errors: type[Exception]) -> Iterator[None]:
     try:
         yield
     except damaged as error:
-        raise UnskewError(
-            f"{file} is damaged or not what its name says ({first_line(error)}). Get it again."
-        ) from error
+        raise UnskewError(f"{file} is damaged or not what its name says. {_cause(file, error)}") from error
+
+
+def _cause(file: ShardFile, error: Exception) -> str:
+    try:
+        with suppress(OSError), file.peek() as opened:
+            require_data(Path(file.name), opened.read(1000))
+    except UnskewError as recognised:
+        return str(recognised)
+    return f"{first_line(error)}. Get it again."

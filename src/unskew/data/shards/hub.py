@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO, cast
 from urllib.parse import unquote
 
+from unskew.data.shards.base import SUFFIXES
 from unskew.errors import UnskewError, first_line
 
 PREFIX = "hf://"
@@ -92,8 +93,8 @@ class _InPlace(io.RawIOBase):
         return self._file.part(start, end) if end > start else b""
 
 
-def list_files(address: str, suffixes: tuple[str, ...]) -> tuple[str, list[HubFile]]:
-    """The address with its commit, and the shards at it. It may end in a folder, a file or a pattern."""
+def list_files(address: str) -> tuple[str, list[HubFile]]:
+    """The address with its commit, and the files at it. It may end in a folder, a file or a pattern."""
     from huggingface_hub import HfApi
 
     kind, owner, name, inside = [*address.removeprefix(PREFIX).strip("/").split("/", 3), "", "", ""][:4]
@@ -107,11 +108,10 @@ def list_files(address: str, suffixes: tuple[str, ...]) -> tuple[str, list[HubFi
         sizes = json.loads(_kept(repository, commit, "files", lambda: _listing(repository, commit)))
 
     def wanted(path: str) -> bool:
-        within = fnmatch(path, inside) if glob.has_magic(inside) else f"{path}/".startswith(f"{inside}/".lstrip("/"))
-        return within and path.lower().endswith(suffixes)
+        return fnmatch(path, inside) if glob.has_magic(inside) else f"{path}/".startswith(f"{inside}/".lstrip("/"))
 
     files = [HubFile(repository, commit, path, size) for path, size in sorted(sizes.items()) if wanted(path)]
-    if not files:
+    if not any(file.name.lower().endswith(SUFFIXES) for file in files):
         raise UnskewError(
             f"{address} holds no Parquet or tar file. Check the path, or try the hub's own conversion at "
             f"{PREFIX}datasets/{repository}@{_CONVERTED}."
@@ -125,7 +125,9 @@ def _listing(repository: str, commit: str) -> bytes:
     from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
     try:
-        sizes = {file.path: file.size for file in get_cached_repo_tree(repository, revision=commit, repo_type="dataset")}
+        sizes = {
+            file.path: file.size for file in get_cached_repo_tree(repository, revision=commit, repo_type="dataset")
+        }
     except CachedRepoTreeNotFoundError:
         entries = HfApi().list_repo_tree(repository, recursive=True, revision=commit, repo_type="dataset")
         sizes = {entry.path: entry.size for entry in entries if hasattr(entry, "size")}
@@ -133,7 +135,7 @@ def _listing(repository: str, commit: str) -> bytes:
 
 
 def _kept(repository: str, commit: str, name: str, fetch: Callable[[], bytes]) -> bytes:
-    """What `fetch` gave before, or gives now. A copy that fails its checksum, as a half-written one does, is replaced."""
+    """What `fetch` gave before, or gives now. A half-written copy fails its checksum, and is replaced."""
     from huggingface_hub import cached_assets_path
 
     path = cached_assets_path("unskew", repository, commit) / hashlib.sha256(name.encode()).hexdigest()
