@@ -10,7 +10,7 @@ _WHOLE_NUMBER = re.compile(r"([+-]?\d+)[.,]0+")
 _RAW_BYTE = re.compile("[\udc80-\udcff]")
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<!--[^>]*>\s*)*<(!doctype html|html|head)\b", re.IGNORECASE)
 # With more to choose from, a table's few accented letters are too often taken for another alphabet's.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp1251")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp1251")
 
 
 def canonical(text: str) -> str:

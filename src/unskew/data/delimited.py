@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 
+import numpy as np
 import pandas as pd
 
 from unskew.data.path_cells import PATH_COLUMNS, names_an_image
@@ -17,6 +18,7 @@ Rows = Iterable[tuple[int, Sequence[str]]]
 
 _SEPARATORS = ",\t;|"
 _HEADER_SEARCH_ROWS = 30
+_ROWS_IN_A_PIECE = 50_000
 _HEADER_SEARCH_LETTERS = 500_000
 # It is read as one more line. It counts as white space, so it shows only in a cell whose quote is still open.
 _END = "\x1c"
@@ -114,7 +116,22 @@ def _below_header(rows: Rows, header_number: int, origin: str, glance: bool) -> 
     header = [cell.strip() for cell in next(row for number, row in rows if number == header_number)]
     while not header[-1]:
         header.pop()
-    numbers, body, width = [], [], len(header)
+    frame = pd.concat(_in_pieces(rows, len(header), origin, glance))
+    frame.columns = pd.Index([name or f"column {position}" for position, name in enumerate(header, start=1)])
+    # A column without a name is kept where it holds more than the row numbers that pandas and R write.
+    return frame.loc[
+        :, [bool(name) or not frame.iloc[:, at].str.fullmatch(r"\d*").all() for at, name in enumerate(header)]
+    ]
+
+
+def _in_pieces(rows: Rows, width: int, origin: str, glance: bool) -> Iterator[pd.DataFrame]:
+    """The rows that hold anything, in pieces, since cells take far less memory once they are in a frame."""
+    numbers: list[int] = []
+    cells: list[str] = []
+
+    def piece() -> pd.DataFrame:
+        return pd.DataFrame({at: cells[at::width] for at in range(width)}, np.array(numbers, dtype=int), dtype=str)
+
     for number, row in rows:
         if len(row) != width or not row[0].strip():
             if not "".join(row).strip():
@@ -127,11 +144,9 @@ def _below_header(rows: Rows, header_number: int, origin: str, glance: bool) -> 
                     "the row, and put quotes round a cell that holds the separator."
                 )
             row = row[:width]
+        if len(numbers) == _ROWS_IN_A_PIECE:
+            yield piece()
+            numbers, cells = [], []
         numbers.append(number)
-        body.append(row)
-    names = [name or f"column {position}" for position, name in enumerate(header, start=1)]
-    frame = pd.DataFrame(body, columns=names, index=numbers, dtype=str)
-    # A column without a name is kept where it holds more than the row numbers that pandas and R write.
-    return frame.loc[
-        :, [bool(name) or not frame.iloc[:, at].str.fullmatch(r"\d*").all() for at, name in enumerate(header)]
-    ]
+        cells += row
+    yield piece()

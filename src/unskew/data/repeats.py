@@ -13,9 +13,9 @@ def without_repeats(dataset: Dataset, task: BaseTask) -> Dataset:
     if not dataset.has_paths or not dataset.table.is_text(dataset.path_column):
         return dataset
     paths = dataset.paths()
-    ids, distinct = pd.factorize(paths)
-    if len(distinct) == len(ids):
+    if len(paths.unique()) == len(paths):
         return dataset
+    ids = pd.factorize(paths)[0]
     positions = np.flatnonzero((np.bincount(ids)[ids] > 1) & (paths != "").to_numpy(dtype=bool))
     rows = dataset.take(positions)
     _, firsts, image = np.unique(ids[positions], return_index=True, return_inverse=True)

@@ -67,7 +67,7 @@ class Table:
         """A column as stripped text, with '' for an empty cell."""
         cells = self.frame[column]
         try:
-            return cells.astype(str).where(cells.notna(), "").str.strip()
+            return (cells.astype(str).where(cells.notna(), "") if cells.hasnans else cells.astype(str)).str.strip()
         except UnicodeEncodeError:  # a file name that is not UTF-8
             return cells.where(cells.notna(), "").map(lambda cell: legible(str(cell))).str.strip()
 
