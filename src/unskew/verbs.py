@@ -16,6 +16,7 @@ from unskew.data.split_names import SPLITS
 from unskew.errors import UnskewError
 from unskew.jobs import job
 from unskew.jobs.checks import Bounds, read_bounds
+from unskew.jobs.fixes import fix_files
 from unskew.jobs.run import FixOptions, Run, as_names, require_choice
 from unskew.jobs.tracing.choices import TraceOptions
 from unskew.options import Hardware, Level, Precision, Recipe, Split, Swap
@@ -147,7 +148,7 @@ def fix(
     run, loaded = Run(model, "test", limit, seed, Hardware.of(device, precision, ray), captions), load_task(task, read)
     options = FixOptions(method, uses, faces, _paths(reference))
     bounds = read_bounds(loaded.kind, "under", fail_under) + read_bounds(loaded.kind, "over", fail_over)
-    _check(output, "fix", task, data, model, captions, faces, reference)
+    _check(output, "fix", task, data, *fix_files(model), captions, faces, reference)
     dataset = None if data is None else load_data(data, loaded)
     result: Fix = job(loaded.kind, "fix").fix(loaded, dataset, run, options)
     checks = [bound.check(result.scores) for bound in bounds]

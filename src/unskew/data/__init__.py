@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from unskew.data import celeba, folders, img2dataset, labelled, shards
 from unskew.data.account import Account, Source
@@ -42,7 +43,11 @@ def load_data(
     if not dataset.partial and not dataset.remote:
         dataset = locate(dataset, search=reading.images is None and not isinstance(data, pd.DataFrame))
     _record_columns(dataset, task)
-    return dataset if task is None else without_repeats(dataset, task)
+    if task is not None:
+        dataset = without_repeats(dataset, task)
+    # Arrow would keep the memory of the columns that these steps made in passing, and Python could not reuse it.
+    pa.default_memory_pool().release_unused()
+    return dataset
 
 
 def _read(data: DataInput, task: BaseTask | None, reading: Reading, others: Collection[Path]) -> Dataset:
@@ -54,16 +59,16 @@ def _read(data: DataInput, task: BaseTask | None, reading: Reading, others: Coll
     if not isinstance(data, str | PathLike):
         if not hasattr(data, "with_format"):
             raise UnskewError(f"The data is a {type(data).__name__}. Give a path, a DataFrame or a datasets.Dataset.")
-        return shards.read_loaded(data)
+        return shards.read_loaded(data, reading)
     if not (path := user_path(data)).exists():
-        if (dataset := shards.read_address(os.path.expanduser(data))) is None:  # noqa: PTH111
+        if (dataset := shards.read_address(os.path.expanduser(data), reading)) is None:  # noqa: PTH111
             hint = f" On the hub it would be hf://datasets/{data}." * (str(data).count("/") == 1 and not path.suffix)
             raise UnskewError(f"There is no table or folder at {path}.{hint}")
         return dataset
     if isinstance(task, DetectTask | None) and (dataset := read_annotated(path, task)) is not None:
         return dataset
     if path.is_file():
-        return shards.read_path(path) or labelled.read_file(path, task, reading, account)
+        return shards.read_path(path, reading) or labelled.read_file(path, task, reading, account)
     return celeba.read(path, account) or _read_folder(path, task, reading, others, account)
 
 
@@ -80,7 +85,7 @@ def _read_folder(
         if by_folders is not None and (task is None or set(task.columns) & set(by_folders.table.columns)):
             dataset = by_folders
         else:
-            dataset = shards.read_path(folder) or tables.read_doubtful(account) or by_folders
+            dataset = shards.read_path(folder, reading) or tables.read_doubtful(account) or by_folders
     if dataset is None:
         raise UnskewError(
             f"{folder} is in no known layout. It needs a table with a column of image paths, or one folder of images "

@@ -125,7 +125,7 @@ class TablesInFolder:
             if file.name.lower().startswith("metadata.") and table_format(file) != ".json":
                 raise
             return self._pass_over(file, "they cannot be read as tables", doubtful=may_be_meant)
-        if _is_ours(table):
+        if is_ours(table):
             return self._pass_over(file, "unskew wrote them")
         if img2dataset.is_log(table):
             return 0
@@ -247,7 +247,7 @@ def _tables(folder: Path, depth: int) -> list[Path]:
     return sorted(file for file in files if file.name not in _OUR_FILES and not shards.is_parquet_shard(file))
 
 
-def _is_ours(table: Table) -> bool:
+def is_ours(table: Table) -> bool:
     """Whether it is the samples.csv of a result, or the output of `predict`."""
     columns = set(table.columns)
     scores = any(column.startswith("score_") for column in columns)

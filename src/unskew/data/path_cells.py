@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from unskew.data.images import is_image
 
@@ -55,9 +57,6 @@ def shared_folders(paths: Iterable[Sequence[str]]) -> int:
 
 def folders_and_names(paths: "pd.Series[str]") -> tuple["pd.Series[str]", "pd.Series[str]"]:
     """Each path up to and with its last slash, and the rest of it."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     parts = pc.split_pattern(
         pc.binary_join_element_wise("/", pa.array(paths, pa.string()), ""), "/", max_splits=1, reverse=True
     )
