@@ -243,6 +243,10 @@ def test_open_clips_naflex_equals_its_own_forward(tmp_path, monkeypatch):
     monkeypatch.setitem(tiny.OPEN_CLIP, "naflex", {"custom_text": True, "vision_cfg": vision})
     folder = tiny.save_open_clip(tmp_path, "naflex")
     assert_embeds(folder, open_clips_embeddings(*open_clips_own(folder)))
+    options = {"aug_cfg": {"use_timm": True, "naflex": True}}
+    model, _, by_patches = open_clip.create_model_and_transforms(f"local-dir:{folder}", **options)
+    with pytest.raises(UnskewError, match="NaFlex transform"):
+        find_encoder((model, by_patches))
 
 
 @pytest.mark.parametrize("inner", ["0_CLIPModel", ""])

@@ -188,6 +188,11 @@ def _download_tagged(architecture: str, tag: str, config: dict[str, Any]) -> tup
 def from_objects(model: Any, preprocess: Any = None, tokenizer: Any = None) -> ModelSource[DualEncoder]:
     import open_clip
 
+    if getattr(preprocess, "is_naflex_eval_transform_factory", False):
+        raise UnskewError(
+            "open_clip's NaFlex transform gives each image its own number of patches, which cannot be run here. Create "
+            "the model without aug_cfg, for its fixed-size transform, or give the same model in transformers' format."
+        )
     if tokenizer is None:
         if getattr(model, "vocab_size", None) != open_clip.SimpleTokenizer().vocab_size:
             raise UnskewError("This model has a tokenizer of its own. Give (model, preprocess, tokenizer).")
