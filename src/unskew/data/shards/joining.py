@@ -45,7 +45,7 @@ def joined(
         raise UnskewError(f"{origin}: {first.name} and {other.name} name their classes differently. Use one kind.")
     used = {shard.name: tables[shard.name] for shard in shards}
     _name_unused(origin, used, {name: table for name, table in tables.items() if name not in used}, reading, account)
-    members = defaultdict(list)
+    members: dict[str, list[str]] = defaultdict(list)
     for shard in shards:
         for reason, names in shard.passed_over.items():
             members[reason] += [f"{name} in {shard.name}" for name in names]
