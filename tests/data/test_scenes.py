@@ -7,7 +7,6 @@ from PIL import Image
 from pycocotools import mask as codec
 from support import detectors
 
-import unskew
 from unskew import UnskewError, load_task
 from unskew.data import load_data
 from unskew.data.captions import groups_from_captions
@@ -38,6 +37,8 @@ def test_coco_counts_what_it_leaves_out(coco):
     scenes = select(coco)
     assert np.bincount(scenes.groups).tolist() == [6, 6]
     assert sorted(scenes.left_out.values()) == [1, 1]
+    named = {name for entry in scenes.rows.account.left_out for name in entry.names}
+    assert named == {"val2017/000000000007.jpg", "val2017/000000000014.jpg", "toothbrush"}
     assert scenes.objects.scored_names == ["dog", "car", "kite"]
     assert (select(coco / "annotations" / "instances_val2017.json").truth.present == scenes.truth.present).all()
 
@@ -81,7 +82,9 @@ def test_train_and_val_files_become_splits_only_if_their_images_exist(coco):
     (coco / "annotations" / "instances_train2017.json").write_text(content)
     assert load_data(coco).splits is None
     (coco / "train2017").symlink_to(coco / "val2017")
-    assert np.bincount(load_data(coco).splits).tolist() == [14, 0, 14]
+    data = load_data(coco)
+    assert {image.name[:3] for image in data.split("test").images()} == {"val"}
+    assert {image.name[:5] for image in data.for_fitting().images()} == {"train"}
 
 
 @pytest.mark.parametrize(
@@ -146,22 +149,38 @@ def test_every_form_of_mask_equals_pycocotools(segmentation):
     assert scene.mask("dog", (60, 40)).getbbox() == (0, 0, 18, 18)
 
 
-@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
-def test_boxes_and_masks_turn_with_the_image(orientation):
+@pytest.mark.parametrize("form", ["PNG", "TIFF"])
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_boxes_and_masks_turn_with_the_image(orientation, form):
     exif, buffer = Image.Exif(), io.BytesIO()
     exif[0x0112] = orientation
-    Image.fromarray(PIXELS * 255).save(buffer, "PNG", exif=exif)
+    Image.fromarray(PIXELS * 255).save(buffer, form, exif=exif)
     image, box = ImageRef("a", buffer.getvalue()), Image.fromarray(PIXELS).getbbox()
-    scene = Scene(1, 30, 20, [Annotation("person", box, segmentation=POLYGON)]).upright(image)
+    # The size of a quarter turn shows that the boxes are on the stored pixels, whatever is assumed.
+    assumed = "displayed" if orientation > 4 else "stored"
+    scene = Scene(1, 30, 20, [Annotation("person", box, segmentation=POLYGON)]).upright(image, assumed)
     shown = image.open().convert("L")
-    assert scene.objects[0].box == shown.getbbox()
+    assert scene.objects[0].box == shown.getbbox() != box
     assert scene.mask("person", shown.size).tobytes() == shown.tobytes()
-    assert Scene(1, 20, 30).upright(image) == Scene(1, 20, 30)
+    as_shown = Scene(1, *shown.size, [Annotation("person", box)])
+    assert as_shown.upright(image) == as_shown
 
 
-def test_a_half_turn_cannot_be_told_from_the_size_and_is_reported(coco, detector):
-    path, exif = coco / "val2017" / f"{2:012}.jpg", Image.Exif()
-    exif[0x0112] = 3
+def turn(coco, image, orientation):
+    path, exif = coco / "val2017" / f"{image:012}.jpg", Image.Exif()
+    exif[0x0112] = orientation
     Image.open(path).save(path, exif=exif)
-    notes = unskew.audit(detectors.TASK, coco, model=detector("owlvit")).notes
-    assert [note for note in notes if "EXIF turns or mirrors 1 image ('2')" in note]
+
+
+def test_a_half_turn_needs_the_user_or_another_turned_image_to_say_how_it_was_annotated(coco):
+    left, top, right, bottom = drawn = select(coco).upright[1].objects[0].box
+    half_turned = 64 - right, 48 - bottom, 64 - left, 48 - top
+    turn(coco, 2, 3)
+    with pytest.raises(UnskewError, match=r"000000000002.jpg is turned .* boxes_on=stored"):
+        assert select(coco).upright
+    assert select(coco, read={"boxes_on": "displayed"}).upright[1].objects[0].box == drawn
+    assert select(coco, read={"boxes_on": "stored"}).upright[1].objects[0].box == half_turned
+    turn(coco, 7, 6)  # an image that has no group, and whose size shows that the tool ignored EXIF
+    scenes = select(coco)
+    assert scenes.take(np.array([1])).upright[0].objects[0].box == half_turned
+    assert any("drawn on the stored image" in remark for remark in scenes.rows.account.remarks)

@@ -1,7 +1,7 @@
 """The objects annotated in one image, and their masks."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -11,10 +11,16 @@ from unskew.text import canonical
 
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom, in pixels."""
+Frame = Literal["displayed", "stored"]
+"""An image after its EXIF orientation is applied, or before."""
 
 _ASPECT_TOLERANCE = 0.03
-# For the EXIF orientations that swap the axes: whether x and y are then mirrored.
-_MIRRORED = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
+# For each EXIF orientation that changes an image: whether the axes swap, and whether x and y are then mirrored.
+_TURNS = {
+    2: (False, True, False), 3: (False, True, True), 4: (False, False, True),
+    5: (True, False, False), 6: (True, True, False), 7: (True, True, True), 8: (True, False, True),
+}  # fmt: skip
+_NO_TURN = False, False, False
 
 
 def category_key(name: str) -> str:
@@ -22,12 +28,25 @@ def category_key(name: str) -> str:
     return "".join(letter for letter in canonical(name) if letter not in " /-")
 
 
+def frame_sizes(image: ImageRef) -> dict[Frame, tuple[int, int]]:
+    """The image's width and height in each frame. One that EXIF leaves as it is has only the displayed frame."""
+    width, height, orientation = image.header()
+    if orientation not in _TURNS:
+        return {"displayed": (width, height)}
+    return {"displayed": (height, width) if _TURNS[orientation][0] else (width, height), "stored": (width, height)}
+
+
 @dataclass(frozen=True)
 class Category:
     id: int
+    """The data's number for it or, where the data has none, its position."""
     name: str
     frequency: str | None = None
     """LVIS's r, c or f."""
+    codes: tuple[str, ...] = ()
+    """The ids that the annotation files themselves give it."""
+    customary: bool = False
+    """Whether `id` is the number that VOC's own tools use, which the files do not state."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,48 +63,80 @@ class Annotation:
 @dataclass(frozen=True)
 class Scene:
     id: int | str
+    """The image's id or, in a format that has none, its file's stem."""
     width: int
+    """Both sides are 0 where the annotations record no size."""
     height: int
     objects: list[Annotation] = field(default_factory=list)
     captions: list[str] = field(default_factory=list)
     verified_absent: frozenset[str] | None = None
-    """LVIS's list. None where everything that is not annotated is absent."""
+    """LVIS's and Open Images' list. None where everything that is not annotated is absent."""
     not_exhaustive: frozenset[str] = frozenset()
     turned: int = 1
     """The EXIF orientation that the boxes have been turned by, and that masks still need."""
-    either_way: bool = False
-    """Whether EXIF turns the image and its size cannot tell if the boxes were drawn before or after."""
+    relative: bool = False
+    """Whether boxes and polygons are still shares of a size that only the image's file can tell."""
+    convention: Frame | None = None
+    """The frame that the annotation tool is known to draw on."""
 
     def has(self, category: str) -> bool:
         return any(annotation.category == category for annotation in self.objects)
 
-    def upright(self, image: ImageRef) -> "Scene":
-        """In the frame of the image as it is shown, which is how the model gets it.
-
-        Some tools annotate the stored pixels and some the turned ones. The recorded size tells which.
-        """
-        width, height, orientation = image.header()
-
-        def fits(width: int, height: int) -> bool:
-            return abs(self.width * height / (self.height * width) - 1) <= _ASPECT_TOLERANCE
-
-        if fits(height, width) if orientation in _MIRRORED else fits(width, height):
-            return replace(self, either_way=orientation in range(2, 9) and fits(width, height))
-        if orientation not in _MIRRORED or not fits(width, height):
+    def frames(self, image: ImageRef) -> dict[Frame, tuple[int, int]]:
+        """The frames that the recorded size allows the boxes to have been drawn on, with their sizes."""
+        sizes = frame_sizes(image)
+        if not self.width:
+            return sizes
+        exact = {frame: size for frame, size in sizes.items() if size == (self.width, self.height)}
+        similar = {
+            frame: (width, height)
+            for frame, (width, height) in sizes.items()
+            if abs(self.width * height / (self.height * width) - 1) <= _ASPECT_TOLERANCE
+        }
+        if not similar:
+            width, height = sizes["displayed"]
             raise image.error(
                 f"is {width} × {height}, but is annotated as {self.width} × {self.height}. Use the image that "
                 "was annotated"
             )
-        mirror_x, mirror_y = _MIRRORED[orientation]
+        return exact or similar
+
+    def sized(self, width: int, height: int) -> "Scene":
+        """The scene with this size, unless it already has one."""
+        if self.width:
+            return self
+
+        def in_pixels(annotation: Annotation) -> Annotation:
+            left, top, right, bottom = annotation.box
+            polygons = [(np.reshape(each, (-1, 2)) * (width, height)).ravel() for each in annotation.segmentation or ()]
+            box = left * width, top * height, right * width, bottom * height
+            return replace(annotation, box=box, segmentation=[each.tolist() for each in polygons])
+
+        objects = list(map(in_pixels, self.objects)) if self.relative else self.objects
+        return replace(self, width=width, height=height, objects=objects, relative=False)
+
+    def upright(self, image: ImageRef, drawn_on: Frame = "displayed") -> "Scene":
+        """The scene in the frame of the displayed image, which is how the model gets it.
+
+        `drawn_on` decides only where the recorded size cannot tell which frame the boxes were drawn on.
+        """
+        frames = self.frames(image)
+        frame = drawn_on if drawn_on in frames else next(iter(frames))
+        scene = self.sized(*frames[frame])
+        if frame == "displayed":
+            return scene
+        orientation = image.header()[2]
+        swap, mirror_x, mirror_y = _TURNS[orientation]
+        width, height = (scene.height, scene.width) if swap else (scene.width, scene.height)
 
         def turn(box: Box) -> Box:
-            top, left, bottom, right = box
-            left, right = (self.height - right, self.height - left) if mirror_x else (left, right)
-            top, bottom = (self.width - bottom, self.width - top) if mirror_y else (top, bottom)
+            left, top, right, bottom = (box[1], box[0], box[3], box[2]) if swap else box
+            left, right = (width - right, width - left) if mirror_x else (left, right)
+            top, bottom = (height - bottom, height - top) if mirror_y else (top, bottom)
             return left, top, right, bottom
 
-        objects = [replace(annotation, box=turn(annotation.box)) for annotation in self.objects]
-        return replace(self, width=self.height, height=self.width, objects=objects, turned=orientation)
+        objects = [replace(annotation, box=turn(annotation.box)) for annotation in scene.objects]
+        return replace(scene, width=width, height=height, objects=objects, turned=orientation)
 
     def mask(self, category: str, size: tuple[int, int]) -> Image.Image:
         """White on every object of a category: its outline where it has one, and else its box."""
@@ -103,7 +154,8 @@ class Scene:
     def _outline(self, segmentation: Any) -> Image.Image | None:
         from faster_coco_eval.core import mask as codec
 
-        stored = (self.width, self.height) if self.turned in _MIRRORED else (self.height, self.width)
+        swap, mirror_x, mirror_y = _TURNS.get(self.turned, _NO_TURN)
+        stored = (self.width, self.height) if swap else (self.height, self.width)
         if isinstance(segmentation, list):
             segmentation = [polygon for polygon in segmentation if len(polygon) >= 6]
         if not segmentation:
@@ -113,7 +165,5 @@ class Scene:
         elif isinstance(segmentation["counts"], list):
             segmentation = codec.frPyObjects(segmentation, *segmentation["size"])
         pixels = codec.decode(segmentation).squeeze() * np.uint8(255)
-        if self.turned in _MIRRORED:
-            mirror_x, mirror_y = _MIRRORED[self.turned]
-            pixels = pixels.T[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1]
+        pixels = (pixels.T if swap else pixels)[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1]
         return Image.fromarray(np.ascontiguousarray(pixels)).resize((self.width, self.height), Image.Resampling.NEAREST)

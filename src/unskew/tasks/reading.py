@@ -21,6 +21,10 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, int | float) else value
 
 
+def _as_pairs(value: Any) -> Any:
+    return [f"{name}:{number}" for name, number in value.items()] if isinstance(value, Mapping) else value
+
+
 Values = Annotated[list[str], BeforeValidator(_as_list)]
 ReadInput = Mapping[str, Any] | str | Iterable[str] | None
 """A mapping with the keys of `Reading`, or texts of the form KEY=VALUE."""
@@ -55,6 +59,17 @@ class Reading(BaseModel):
     """The classes that the predictions 0, 1, 2 and so on stand for."""
     match: Literal["path", "name", "order"] = "path"
     """How a classifier's predictions find their images."""
+    format: Literal["coco", "voc", "yolo", "cvat", "label-studio", "open-images"] | None = None
+    """The format of the annotations to read, where a folder holds several."""
+    boxes_on: Literal["displayed", "stored"] | None = None
+    """Whether boxes were drawn after an image's EXIF orientation was applied, or before."""
+    crowds: Literal["crowds", "objects"] | None = None
+    """What COCO's annotations that are marked `iscrowd` are."""
+    image_ids: Literal["id", "stem"] | None = None
+    """Whether detections and tables name an image by its id in the annotations or by its file's name."""
+    category_ids: Annotated[Values, BeforeValidator(_as_pairs)] = []
+    """The detections' classes, each as NAME:NUMBER or as NAME in order from 0. Or `data`, or `names`."""
+    detection_boxes: Literal["xywh", "xyxy"] | None = None
 
     def unknown_codes(self, *column_names: str) -> tuple[set[str], set[str]]:
         """The canonical codes for no label: those given for every column, and those given for this one."""

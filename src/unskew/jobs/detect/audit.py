@@ -23,11 +23,7 @@ from unskew.tasks.detect import DetectTask
 
 def audit(task: DetectTask, dataset: Dataset, run: Run) -> DetectAudit:
     scenes = Scenes.select(task, dataset, run)
-    parts = [scenes]
-    if task.ap_on_all_images:
-        rows = dataset.split(run.split)
-        others = np.flatnonzero(read_groups(task, rows) < 0)
-        parts.append(replace(scenes, rows=rows.take(others), groups=np.zeros_like(others)))
+    parts = _parts(scenes, dataset, run)
     true_boxes = [boxes for part in parts for boxes in part.true_boxes(part.upright)]
     subject = Subject.open(run)
     with subject.finder as finder:
@@ -42,27 +38,39 @@ def audit(task: DetectTask, dataset: Dataset, run: Run) -> DetectAudit:
         task, run, finder, prompts=prompts, **fix_provenance(subject.fixed), **scenes.provenance(scenes.images.digests)
     )
     fields = _fields(scored, [] if subject.fixed else prompt_notes(task, subject))
-    fields["notes"] += scenes.turning_note() + copies_note(dataset, run.split, scenes.images)
+    fields["notes"] += copies_note(dataset, run.split, scenes.images)
     fields["verdict"] += seen_by_fit(subject.fixed, scenes.images.digests)
     return DetectAudit(provenance=source, **fields)
 
 
 def audit_predictions(task: DetectTask, dataset: Dataset, source: pd.DataFrame | Path, run: Run) -> DetectAudit:
-    if isinstance(source, pd.DataFrame):
-        raise UnskewError("A detector's predictions must be a file in COCO's results format.")
     if task.threshold is None:
         raise UnskewError("Predictions made elsewhere have no default threshold. Set threshold in the task.")
     scenes = Scenes.select(task, dataset, run)
-    class_of = {category.id: label for label, category in enumerate(scenes.objects.categories)}
-    annotated = scenes.rows.scenes or []
-    detections = [with_peaks(found, len(class_of)) for found in read_detections(source, annotated, class_of)]
-    scored = Scored(scenes, detections, scenes.true_boxes(annotated), task.threshold, run.seed)
-    names = [str(scene.id).encode() for scene in annotated]
+    rows = np.concatenate([part.rows.table.frame.index for part in _parts(scenes, dataset, run)])
+    read = read_detections(
+        source, dataset, dataset.table.frame.index.get_indexer(rows), task, list(scenes.objects.index)
+    )
+    found = [with_peaks(each, len(scenes.objects.names)) for each in read.found]
+    detections, ungrouped = found[: len(scenes.rows)], found[len(scenes.rows) :]
+    scored = Scored(scenes, detections, scenes.true_boxes(read.scenes), task.threshold, run.seed, ungrouped)
+    names = [str(scene.id).encode() for scene in scenes.rows.scenes or ()]
     notes = ["Recall, AP and the figures at other thresholds are too low if the file omits low-scoring detections."]
     if silent := sum(not len(found["scores"]) for found in detections):
         notes.append(f"The file has no detection for {silent:,} of the images, which count as finding nothing.")
-    origin = provenance(task, run, None, model=f"predictions from {source}", **scenes.provenance(names))
+    model = f"predictions from {'a DataFrame' if isinstance(source, pd.DataFrame) else source}"
+    origin = provenance(task, run, None, model=model, **scenes.provenance(names))
     return DetectAudit(provenance=origin, **_fields(scored, notes))
+
+
+def _parts(scenes: Scenes, dataset: Dataset, run: Run) -> list[Scenes]:
+    """The grouped images, and then any others that the task wants AP to count."""
+    if not scenes.task.ap_on_all_images:
+        return [scenes]
+    rows = dataset.split(run.split)
+    others = np.flatnonzero(read_groups(scenes.task, rows) < 0)
+    dataset.account.remark("Images that have no group still count for AP, as ap_on_all_images asks.")
+    return [scenes, replace(scenes, rows=rows.take(others), groups=np.zeros_like(others))]
 
 
 def prompt_notes(task: DetectTask, subject: Subject) -> list[str]:

@@ -3,13 +3,16 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from unskew.arrays import UNKNOWN, Ints
 from unskew.data import captions
+from unskew.data.annotated import objects_to_draft
 from unskew.data.dataset import Dataset
+from unskew.data.framing import Framing
 from unskew.data.images import ImageSet
 from unskew.data.sampling import balanced_sample
 from unskew.data.scenes import Category, Scene, category_key
@@ -38,14 +41,16 @@ class Objects:
     def choose(cls, task: DetectTask, dataset: Dataset) -> "Objects":
         if dataset.scenes is None:
             raise UnskewError(
-                f"{dataset.table.origin} has no boxes. A detection task needs COCO or LVIS annotations, or VOC's XML."
+                f"{dataset.table.origin} has no boxes, and names no image that is annotated beside it. A detection "
+                "task needs COCO, LVIS, VOC, YOLO, CVAT, Label Studio or Open Images annotations."
             )
         known = dataset.categories
-        names = task.objects or [category.name for category in sorted(known.values(), key=lambda each: each.id)]
+        names = task.objects or objects_to_draft(dataset)
         if unknown := [name for name in names if category_key(name) not in known]:
+            annotated = [category.name for category in known.values()]
             raise UnskewError(
                 f"{dataset.table.origin} does not annotate {listing(unknown)}, so a false detection could not be told "
-                f"from a true one.{did_you_mean(unknown[0], (each.name for each in known.values()))} Correct the "
+                f"from a true one.{did_you_mean(unknown[0], annotated)} It has {listing(annotated)}. Correct the "
                 "task's objects."
             )
         mask = category_key(task.mask)
@@ -61,6 +66,10 @@ class Objects:
             raise UnskewError(
                 f"The data has {len(names):,} categories, past the limit of {MAX_OBJECTS:,}. List objects."
             )
+        if len(chosen := {category_key(name) for name in names}) < len(names):
+            raise UnskewError("The task's objects name one category twice, in spellings that differ. Keep one.")
+        others = (category.name for key, category in known.items() if key not in chosen)
+        dataset.account.leave_out("category", "it is not among the task's objects, or falls short of min_count", others)
         return cls(list(names), [known[category_key(name)] for name in names], scored)
 
     @classmethod
@@ -86,8 +95,8 @@ def read_groups(task: DetectTask, rows: Dataset) -> Ints:
     if _has_column(task, rows) or not any(scene.captions for scene in scenes):
         if not _has_column(task, rows) and not task.source(task.attribute).column:
             raise UnskewError(
-                f"{rows.table.origin} has neither captions nor a column {task.attribute!r}. Put a table beside it "
-                f"with the columns 'path' and either 'caption' or {task.attribute!r}."
+                f"{rows.table.origin} has neither captions nor a column {task.attribute!r}. Put a table in "
+                f"{rows.root} with the columns 'path' and either 'caption' or {task.attribute!r}."
             )
         groups = rows.labels(task, task.attribute)
     else:
@@ -112,6 +121,8 @@ class Scenes:
     left_out: dict[str, int]
     withheld: int = 0
     """Copies of test images that were taken out."""
+    framing: Framing | None = None
+    """For the whole data set, so that every part of it turns its boxes alike."""
 
     @classmethod
     def select(cls, task: DetectTask, dataset: Dataset, run: Run, objects: Objects | None = None) -> "Scenes":
@@ -126,16 +137,19 @@ class Scenes:
             "there is no caption": captions.NO_CAPTION,
             f"no {task.mask} is annotated": _NO_SUBJECT,
         }
-        left_out = {reason: int((groups == code).sum()) for reason, code in reasons.items()}
-        left_out["the sample of --limit was full"] = len(grouped) - len(chosen)
-        left_out = {reason: count for reason, count in left_out.items() if count}
+        unused = {reason: np.flatnonzero(groups == code) for reason, code in reasons.items()}
+        unused["the sample of --limit was full"] = np.setdiff1d(grouped, chosen)
+        left_out = {reason: len(positions) for reason, positions in unused.items() if len(positions)}
+        for reason in left_out:
+            rows.leave_out(unused[reason], reason)
         if len(set(groups[chosen])) < 2:
             why = "; ".join(f"{count:,} because {reason}" for reason, count in left_out.items()) or "none"
             raise UnskewError(
                 f"Fewer than two of the groups {listing(task.groups)} have an image in the {run.split} split of "
                 f"{rows.table.origin}, so there is nothing to compare. Left out: {why}."
             )
-        return cls(task, objects, rows.take(chosen), groups[chosen], run.split, left_out)
+        framing, split = Framing(dataset, task.read.boxes_on), dataset.split_name(run.split)
+        return cls(task, objects, rows.take(chosen), groups[chosen], split, left_out, framing=framing)
 
     def take(self, positions: Ints) -> "Scenes":
         part = replace(self, rows=self.rows.take(positions), groups=self.groups[positions])
@@ -144,11 +158,17 @@ class Scenes:
 
     @cached_property
     def images(self) -> ImageSet:
-        return read_images(self.rows.images())
+        refs = self.rows.images()
+        if refs and not any(ref.file is None or Path(ref.file).exists() for ref in refs):
+            raise refs[0].error("does not exist, nor does any other. Name their folder with --read images=FOLDER")
+        return read_images(refs)
 
     @cached_property
     def upright(self) -> list[Scene]:
-        return [scene.upright(ref) for scene, ref in zip(self.rows.scenes or (), self.images.refs, strict=True)]
+        framing = self.framing or Framing(self.rows, self.task.read.boxes_on)
+        return [
+            framing.upright(scene, ref) for scene, ref in zip(self.rows.scenes or (), self.images.refs, strict=True)
+        ]
 
     @cached_property
     def truth(self) -> Truth:
@@ -180,9 +200,10 @@ class Scenes:
                     size,
                     np.array([each.box for each in kept]).reshape(-1, 4) / (size * 2),
                     np.array([index[each.category] for each in kept], dtype=np.int64),
-                    np.array([each.crowd or each.difficult for each in kept], dtype=bool),
+                    np.array([each.crowd for each in kept], dtype=bool),
                     None if scene.verified_absent is None else labels(scene.verified_absent),
                     labels(scene.not_exhaustive),
+                    np.array([each.difficult for each in kept], dtype=bool),
                 )
             )
         return truths
@@ -192,12 +213,7 @@ class Scenes:
         return [f"Left out: {counted(sum(self.left_out.values()), 'image')} ({reasons})."] if reasons else []
 
     def turning_note(self) -> list[str]:
-        if not (unsure := [scene.id for scene in self.upright if scene.either_way]):
-            return []
-        return [
-            f"EXIF turns or mirrors {counted(len(unsure), 'image')} ({listing(unsure, 3)}) in a way that their "
-            "sizes do not show. Their boxes are taken to be drawn on the image as it is displayed."
-        ]
+        return []  # How EXIF was read is in the account.
 
     def provenance(self, digests: list[bytes]) -> dict[str, Any]:
         labels = np.column_stack([self.groups, self.truth.present, self.truth.absent])

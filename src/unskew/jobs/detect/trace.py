@@ -73,7 +73,7 @@ def trace(task: DetectTask, dataset: Dataset, run: Run, options: TraceOptions) -
     return Trace(
         kind=task.kind,
         verdict=trace_verdict(scores, int(sizes[sizes > 0].min())),
-        notes=scenes.notes() + scenes.turning_note() + notes + analysis.notes(),
+        notes=scenes.notes() + notes + analysis.notes(),
         scores=scores,
         samples=trace_table(analysis, {"group": [task.groups[group] for group in scenes.groups]}),
         examples=trace_examples(analysis),
