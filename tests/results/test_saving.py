@@ -182,4 +182,4 @@ def test_home_and_names_that_are_not_utf8_reach_every_file(model, task, table, t
     unskew.audit(task, data, model=model).save("~/out")
     texts = {name: content.decode() for name, content in contents(tmp_path / "out").items()}
     assert r"donn\\xe9es" in texts["result.json"] and "/caf%E9" in texts["report.html"]
-    assert unskew.load(tmp_path / "out").samples["path"].str.contains(r"caf\xe9", regex=False).sum() == 24
+    assert unskew.load(tmp_path / "out").samples["path"].str.contains("café").sum() == 24
