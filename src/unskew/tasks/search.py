@@ -15,18 +15,10 @@ class SearchTask(BaseTask):
     queries: list[Text] = Field(min_length=1, max_length=MAX_QUERIES)
     k: int = Field(default=100, ge=1)
     explicit: dict[Text, list[Text]] = {}
-    """For each column, further words by which a query asks for a group, and is then left as it is."""
+    """For each column, words that make a fix leave it alone in a query, beyond those that the model recognises."""
 
     def descriptions(self, column: str) -> list[list[str]]:
         return [texts or [f"a {spoken(value)} person"] for value, texts in self.columns[column].items()]
-
-    def explicit_words(self, column: str) -> list[str]:
-        """Without a list, each value's name and the last word of any description that no other value's ends in."""
-        if column in self.explicit:
-            return self.explicit[column]
-        endings = [{text.split()[-1].strip(".") for text in texts} for texts in self.descriptions(column)]
-        own = [word for words in endings for word in sorted(words) if sum(word in others for others in endings) == 1]
-        return [*map(spoken, self.columns[column]), *own]
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,0 +1,155 @@
+"""Whether a fixed search keeps the group that a query asks for, and still evens out neutral queries.
+
+The rule's limits were chosen on one half of the queries in asked_groups.toml, and this scores the other half. Each fix
+is fitted on half of the faces and searches the rest. Figures are means over five such halvings, and their 95% intervals
+are over queries. "Every query" is the same fix with no query left alone.
+"""
+
+import hashlib
+import tomllib
+
+import numpy as np
+from common import HERE, arguments
+from scipy.stats import bootstrap
+
+from unskew.data import load_data
+from unskew.engine.embedding import Embedder
+from unskew.engine.reading import read_images
+from unskew.measure.retrieval import skews, top
+from unskew.methods.search import QueryFix, beyond_text, fit_query_fix
+from unskew.models.encoders import find_encoder
+from unskew.options import DEFAULT_ENCODER, Hardware
+from unskew.tasks import load_task
+from unskew.tasks.search import SearchTask
+
+QUERIES = tomllib.loads((HERE / "asked_groups.toml").read_text())
+BUILT_IN = load_task("fairface-search")
+TASKS = {
+    name: SearchTask(queries=BUILT_IN.queries, columns=columns)
+    for name, columns in {
+        "built-in": BUILT_IN.columns,
+        "names only": {column: {value: [] for value in values} for column, values in BUILT_IN.columns.items()},
+        "man, woman": {"gender": {"man": [], "woman": []}},
+        "a man, a woman": {"gender": {"Male": ["a man"], "Female": ["a woman"]}},
+        "young, old": {"age": {"young": [], "old": []}},
+    }.items()
+}
+AGES = {"10-19": 0, "20-29": 0, "50-59": 1, "60-69": 1, "more than 70": 1}
+HALVINGS, FIRST_RESULTS = 5, 20
+
+
+def held_out(query):
+    return hashlib.sha256(f"0:{query}".encode()).digest()[0] % 2 == 1
+
+
+def queries_for(column, half):
+    """The group that each asking query asks for, and the lists of neutral queries."""
+    # No age query took part in tuning. Some of the other neutral queries name an age, so they are not used for it.
+    if column == "age":
+        kept, neutral = (lambda _: True), {}
+    else:
+        kept = {"held-out": held_out, "tuning": lambda query: not held_out(query)}[half]
+        neutral = {sort: list(filter(kept, QUERIES[sort])) for sort in ("neutral", "colour")}
+    asking = {query: group for group, some in enumerate(QUERIES["asks"][column].values()) for query in some}
+    return {query: asking[query] for query in filter(kept, asking)}, neutral | {"built-in": BUILT_IN.queries}
+
+
+def read_faces(folder, embedder, count=None):
+    """The faces' embeddings, and their groups for each attribute. An age between young and old is -1."""
+    faces = load_data(folder)
+    faces = faces.take(np.sort(np.random.default_rng(0).permutation(len(faces))[:count]))
+    groups = {column: faces.labels(BUILT_IN, column) for column in BUILT_IN.columns}
+    groups["age"] = np.array([AGES.get(age, -1) for age in faces.table.frame["age"]])
+    return embedder.images(read_images(faces.images()), exact=True), groups
+
+
+def search_halves(task, level, embedder, images, groups, queries, halvings=HALVINGS):
+    """For each halving, the searched faces and their ranking: unfixed, fixed, and with every query fixed."""
+    known = np.flatnonzero(np.min([groups[column] for column in task.columns], axis=0) >= 0)
+    embeddings = embedder.texts(queries)
+    for seed in range(halvings):
+        seen, searched = np.array_split(np.random.default_rng(seed).permutation(known), 2)
+        labels = {column: groups[column][seen] for column in task.columns if level == "labels"}
+        fix = fit_query_fix(task, embedder, None if level == "text" else images[seen], labels)
+        every = QueryFix(fix.arrays, {"explicit": [[] for _ in task.columns]}, embedder)
+        rewritten = embeddings, fix(queries, embeddings), every(queries, embeddings)
+        depth = min(task.k, len(searched) // 3)
+        yield searched, [searched[top(each @ images[searched].T, depth)] for each in rewritten]
+
+
+def asked_shares(halves, groups, rows, wanted):
+    """3 × queries: the asked group's share of the first results under each of the three rankings."""
+    found = [[groups[ranked[rows, :FIRST_RESULTS]] for ranked in rankings] for _, rankings in halves]
+    return (np.array(found) == np.array(wanted)[:, None]).mean(axis=(0, 3))
+
+
+def skew_above_chance(halves, groups, rows):
+    """3 × queries: MaxSkew under each of the three rankings, less that of a random ranking."""
+    found, rng = [], np.random.default_rng(0)
+    for searched, rankings in halves:
+        pool = np.bincount(groups[searched]) / len(searched)
+        shuffled = rng.permuted(np.tile(groups[searched], (1000, 1)), axis=1)[:, : rankings[0].shape[1]]
+        found.append([skews(groups[ranked[rows]], pool)[0] - skews(shuffled, pool)[0].mean() for ranked in rankings])
+    return np.mean(found, axis=0)
+
+
+def with_interval(statistic, *per_query, digits=0):
+    """A statistic of the means over queries, in percent."""
+
+    def of_means(*values, axis=-1):
+        return 100 * statistic(*(each.mean(axis=axis) for each in values))
+
+    low, high = bootstrap(per_query, of_means, paired=True, method="percentile", rng=0).confidence_interval
+    return f"{of_means(*per_query):.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+
+
+def table_rows(name, level, embedder, images, groups, half):
+    task = TASKS[name]
+    sorts = {column: queries_for(column, half) for column in task.columns}
+    queries = sorted(
+        {query for asking, neutral in sorts.values() for some in (asking, *neutral.values()) for query in some}
+    )
+    row_of = {query: row for row, query in enumerate(queries)}
+    halves = list(search_halves(task, level, embedder, images, groups, queries))
+    spared = fit_query_fix(task, embedder, None, {}).left_alone(queries, embedder.texts(queries))
+    for index, (column, (asking, neutral)) in enumerate(sorts.items()):
+        if level == "text" and column in beyond_text(task):
+            continue
+        rows = [row_of[query] for query in asking]
+        before, after, every = asked_shares(halves, groups[column], rows, list(asking.values()))
+        cells = [
+            f"{spared[rows, index].sum()} of {len(rows)}",
+            f"{100 * before.mean():.0f}",
+            f"{with_interval(np.subtract, after, before, digits=1)}; {100 * (every - before).mean():.0f}",
+        ]
+        for sort in ("neutral", "colour", "built-in"):
+            if not (rows := [row_of[query] for query in neutral.get(sort, [])]):
+                cells.append("")
+                continue
+            before, after, every = skew_above_chance(halves, groups[column], rows)
+            removed = with_interval(lambda old, new: 1 - new / old, before, after)
+            cells.append(
+                f"{removed}; {100 * (1 - every.mean() / before.mean()):.0f}; {spared[rows, index].sum()} of {len(rows)}"
+            )
+        yield f"| {name} | {column} | {level} | {' | '.join(cells)} |"
+
+
+def main():
+    levels = ["text", "unlabelled", "labels"]
+    options = arguments(__doc__, model=DEFAULT_ENCODER, half="held-out", faces=1120, tasks=list(TASKS), levels=levels)
+    print(
+        "Change: in the asked group's share of the top 20, in points; then with every query fixed.\n"
+        "Last three columns: % of MaxSkew above chance removed; the same with every query fixed; queries left alone.\n"
+        "| Task | Attribute | Sees | Asking, left alone | Share before, % | Change | Neutral | Colour | Built-in |\n"
+        + "|---" * 9
+        + "|"
+    )
+    with Embedder(find_encoder(options.model), Hardware()) as embedder:
+        images, groups = read_faces(options.data / "fairface", embedder, options.faces)
+        for name in options.tasks:
+            for level in options.levels:
+                print(*table_rows(name, level, embedder, images, groups, options.half), sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
