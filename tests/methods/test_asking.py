@@ -23,8 +23,9 @@ SUGGESTS = {
     "Asian": {"asian": 1, "korean": 1},
 }
 GRAMMAR = ["a", "an", "photo", "of", "whose", "job", "is", "person"]
+NAMES = ["man", "woman", "male", "female", "black", "white", "asian"]
 # How much a word means besides, where that is not 1.
-OWN_SENSE = {"policewoman": 2} | dict.fromkeys([*GRAMMAR, "man", "woman", "male", "female", "black", "white"], 0)
+OWN_SENSE = {"policewoman": 2} | dict.fromkeys(GRAMMAR + NAMES, 0)
 
 
 class Model:
