@@ -95,7 +95,8 @@ def test_predictions_for_other_files_of_the_same_names_are_refused(ours, theirs)
 
 
 def test_predictions_for_other_files_on_this_machine_are_refused():
-    save("data/labels.csv", labels()), save_images("data", labels().path), save_images("others", labels().path)
+    save("data/labels.csv", labels())
+    save_images("data", labels().path), save_images("others", labels().path)
     with pytest.raises(UnskewError, match="another file than the data's"):
         audit("data", predictions("others/"))
 

@@ -1,5 +1,7 @@
 """Training images are never pooled into the test, however the data marks them."""
 
+from pathlib import Path
+
 import pandas as pd
 import pytest
 from support.pets import RIGHT, TASK, audit, figures, labels, left_out, predictions, save, save_images, with_training
@@ -119,7 +121,8 @@ def test_imagefolder_with_metadata_in_each_split(name):
 
 
 def test_one_table_for_each_split():
-    save("data/faces_label_train.csv", labels("train/")), save("data/faces_label_val.csv", labels("val/"))
+    save("data/faces_label_train.csv", labels("train/"))
+    save("data/faces_label_val.csv", labels("val/"))
     assert figures(audit("data", predictions("val/"))) == RIGHT
     save("data/more.csv", labels("more/"))
     with pytest.raises(UnskewError, match="ignore=FILE"):
@@ -129,12 +132,14 @@ def test_one_table_for_each_split():
 
 def test_bare_names_are_found_in_their_splits_folder():
     for split in ("train", "test"):
-        save(f"data/{split}.csv", labels()), save_images(f"data/{split}_images", labels().path)
+        save(f"data/{split}.csv", labels())
+        save_images(f"data/{split}_images", labels().path)
     assert audit("data", predictions("test_images/")).samples.path.tolist() == labels("test_images/").path.tolist()
 
 
 def test_an_unlabelled_test_table_does_not_leave_train_to_be_scored():
-    save("data/train.csv", labels()), save("data/test.csv", labels("x")[["path"]].assign(size=1))
+    save("data/train.csv", labels())
+    save("data/test.csv", labels("x")[["path"]].assign(size=1))
     with pytest.raises(UnskewError, match="has no pet"):
         audit("data")
     assert figures(audit("data", split="train")) == RIGHT
@@ -147,9 +152,38 @@ def test_an_unlabelled_test_table_does_not_leave_train_to_be_scored():
 def test_a_sheet_for_each_split(names, read):
     with pd.ExcelWriter("d.xlsx") as book:
         pd.DataFrame({"About": ["made up"]}).to_excel(book, sheet_name="Notes", index=False)
-        labels("t").to_excel(book, sheet_name=names[0]), labels().to_excel(book, sheet_name=names[1])
+        labels("t").to_excel(book, sheet_name=names[0])
+        labels().to_excel(book, sheet_name=names[1])
     if read:
         with pytest.raises(UnskewError, match="--read sheet=NAME"):
             audit("d.xlsx")
     result = audit("d.xlsx", read=read)
     assert figures(result) == RIGHT and "Notes" in left_out(result)
+
+
+@pytest.mark.parametrize("layout", ["table", "folders"])
+@pytest.mark.parametrize("lists", ["splits.csv", "{}.csv", "meta/{}.txt"])
+def test_splits_that_are_listed_apart_from_the_labels(layout, lists):
+    data, predicted = with_training()
+    data["path"] = data.pet + "/" + data.place + "/" + data.path
+    save_images("data", data.path)
+    if layout == "table":
+        save("data/labels.csv", data.drop(columns="split"))
+    if lists == "splits.csv":
+        save("data/splits.csv", data[["path", "split"]])
+    for split, rows in data.groupby("split") if "{}" in lists else ():
+        file = save(f"data/{lists.format(split)}", rows[["path"]])
+        if lists.endswith(".txt"):
+            Path(file).write_text("".join(f"{path.removesuffix('.png')} 1\n" for path in rows.path))
+    result = audit("data", predicted)
+    assert figures(result) == RIGHT and not any(name.endswith((".csv", ".txt")) for name in left_out(result))
+    assert len(audit("data", predicted, read="split=none").samples) == 16
+
+
+def test_tables_for_each_split_with_ids_under_any_name():
+    for split, prefix in (("train", "t"), ("test", "")):
+        rows = labels(prefix)
+        save(f"data/{split}.csv", rows.assign(scan_id=rows.path.str.removesuffix(".png")).drop(columns="path"))
+        save_images("data/images", rows.path)
+    assert figures(audit("data")) == RIGHT
+    assert "[columns.pet]" in unskew.init("data")

@@ -73,7 +73,8 @@ def test_ids_find_their_files(folder):
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    save("labels.csv", labels("~/photos/")), save("p.csv", predictions(f"{tmp_path}/photos/"))
+    save("labels.csv", labels("~/photos/"))
+    save("p.csv", predictions(f"{tmp_path}/photos/"))
     assert figures(audit("~/labels.csv", "~/p.csv")) == RIGHT
     assert files("~/labels.csv")[0] == f"{tmp_path}/photos/p0.png"
 
@@ -231,10 +232,14 @@ def test_unrelated_files_and_our_own_results_change_nothing(layout):
     save_images("data", [f"{row.pet}/{row.place}/{row.path}" for row in labels().itertuples()])
     if layout == "table":
         save("data/labels.csv", labels())
-    save("data/prices.csv", pd.DataFrame({"item": ["a"], "price": [1]})), save("data/guesses.csv", predictions())
-    Path("data/notes.csv").write_text('a,b\n1,"2\n3,4,5\n'), Path("data/settings.json").write_text('{"a": 1}')
+    save("data/prices.csv", pd.DataFrame({"item": ["a"], "price": [1]}))
+    save("data/guesses.csv", predictions())
+    Path("data/notes.csv").write_text('a,b\n1,"2\n3,4,5\n')
+    Path("data/settings.json").write_text('{"a": 1}')
     audit("data", "data/guesses.csv", limit=4, output="data")
     audit("data", "data/guesses.csv", limit=4, output="data/out")
+    save("data/classes.csv", pd.DataFrame({"id": [1, 2], "pet": ["cat", "dog"]}))
+    assert "indoors" in unskew.init("data")
     result = audit("data", "data/guesses.csv")
     assert figures(result) == RIGHT
     assert {"prices.csv", "notes.csv", "samples.csv"} <= left_out(result)
@@ -247,7 +252,8 @@ def test_a_named_table_is_drafted_whatever_lies_near_it(coco):
 
 @pytest.mark.parametrize("name", ["list_eval_partition.txt", "labels.csv", "labels.xlsx", "labels.csv.gz"])
 def test_a_web_page_is_called_one(name):
-    Path("img_align_celeba").mkdir(), Path("list_attr_celeba.txt").write_text("1\nBlond_Hair Male\nf0.jpg -1 -1\n")
+    Path("img_align_celeba").mkdir()
+    Path("list_attr_celeba.txt").write_text("1\nBlond_Hair Male\nf0.jpg -1 -1\n")
     page = b"<!DOCTYPE html><html><head><title>Too many downloads</title></head></html>"
     Path(name).write_bytes(gzip.compress(page) if name.endswith(".gz") else page)
     with pytest.raises(UnskewError, match=f"{name} is a web page.* Download it again"):

@@ -82,7 +82,7 @@ def _read_folder(
     dataset = tables.read(account)
     if dataset is None:
         by_folders = folders.read(folder, task, reading, Account())
-        if by_folders is not None and (task is None or set(task.columns) & set(by_folders.table.columns)):
+        if by_folders is not None and _has_labels(by_folders, task):
             dataset = by_folders
         else:
             dataset = shards.read_path(folder, reading) or tables.read_doubtful(account) or by_folders
@@ -91,8 +91,17 @@ def _read_folder(
             f"{folder} is in no known layout. It needs a table with a column of image paths, or one folder of images "
             "for each class, or a data set's own files (see docs/data.md)."
         )
-    tables.name_unused(dataset.account)
-    return dataset
+    return tables.finish(dataset)
+
+
+def _has_labels(by_folders: Dataset, task: BaseTask | None) -> bool:
+    """Whether the folders are classes, and not just a place where the images of a table lie."""
+    frame = by_folders.table.frame
+    return (
+        any(column in frame for column in task.columns)
+        if task
+        else frame.filter(regex="label|attribute").nunique().max() > 1
+    )
 
 
 def _record_columns(dataset: Dataset, task: BaseTask | None) -> None:

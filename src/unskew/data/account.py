@@ -57,6 +57,14 @@ class Account(BaseModel):
         if listed and entry not in self.left_out:
             self.left_out.append(entry)
 
+    def take_back(self, unit: str, name: str) -> None:
+        """Something that one reader left out has been used by another."""
+        for entry in self.left_out:
+            if entry.unit == unit and name in entry.names:
+                entry.names.remove(name)
+                entry.count -= 1
+        self.left_out = [entry for entry in self.left_out if entry.count]
+
     def remark(self, sentence: str) -> None:
         if sentence not in self.remarks:
             self.remarks.append(sentence)

@@ -14,6 +14,7 @@ from unskew.data.images import is_hidden
 from unskew.data.locate import Finder
 from unskew.data.path_cells import OTHER_IMAGE_COLUMNS, PATH_COLUMNS, name_images, spread
 from unskew.data.predicted_classes import prediction_columns
+from unskew.data.split_lists import with_listed_splits
 from unskew.data.split_names import IGNORED, named_splits, split_of
 from unskew.data.table import TABLE_SUFFIXES, Table, join, read_table, table_format
 from unskew.errors import UnskewError, listing
@@ -22,6 +23,7 @@ from unskew.tasks.reading import NONE, Reading
 from unskew.text import canonical, legible
 
 _DEEPEST = 2
+_UNREADABLE = "they cannot be read as tables"
 _OUR_FILES = ("result.json", "model.json")
 _MOST_JSON_FILES = 20
 """A folder with more than this holds a JSON file for each image, and none of them is a table."""
@@ -51,8 +53,10 @@ class TablesInFolder:
         self._folder, self._task, self._reading = folder, task, reading
         self._others = {path.resolve() for path in others}
         self._passed_over: dict[Path, str] = {}
-        self._doubtful: list[Path] = []
-        """Tables that are read if the folder holds nothing better, so that the user learns what is wrong with them."""
+        self._doubtful: dict[Path, int] = {}
+        """Tables that are read if the folder holds nothing better, with how many of the task's columns each has."""
+        self._of_a_split: list[Path] = []
+        """Tables that say which images are in a split, by their own name or in a column, and may say no more."""
         self._chosen: list[Path] = []
         for depth in range(_DEEPEST + 1):
             if chosen := self._choose(_tables(folder, depth), top=depth == 0):
@@ -72,16 +76,26 @@ class TablesInFolder:
         return from_table(table, self._folder, self._task, self._reading, account)
 
     def read_doubtful(self, account: Account) -> Dataset | None:
-        if len(self._doubtful) > 1:
-            reasons = "; ".join(f"{file.name} ({self._passed_over[file]})" for file in self._doubtful[:8])
+        """The likeliest of the other tables. Reading it shows the user what, if anything, is wrong with it."""
+        most = max(self._doubtful.values(), default=0)
+        self._chosen = [file for file, columns in self._doubtful.items() if columns == most]
+        if len(self._chosen) > 1 and not all(map(self._split_name, self._chosen)):
+            reasons = "; ".join(f"{file.name} ({self._passed_over[file]})" for file in self._chosen[:8])
             raise UnskewError(
                 f"{self._folder} holds several tables, and none fits the task: {reasons}. Give the one to use as "
                 "--data."
             )
-        self._chosen = self._doubtful
         return self.read(account)
 
-    def name_unused(self, account: Account) -> None:
+    def finish(self, dataset: Dataset) -> Dataset:
+        """Give the data any splits that other files list, and name the tables that were not used."""
+        lists = [file for file in self._of_a_split if file not in self._chosen]
+        dataset, used = with_listed_splits(dataset, self._folder, lists, self._reading)
+        self._chosen += used
+        self._name_unused(dataset.account)
+        return dataset
+
+    def _name_unused(self, account: Account) -> None:
         unused = {
             file: reason
             for file, reason in self._passed_over.items()
@@ -105,8 +119,9 @@ class TablesInFolder:
                 file
                 for file in files
                 if file not in chosen
-                and (fits[file] or file in self._doubtful)
-                and file.resolve() not in self._others
+                and (
+                    file in self._of_a_split or (self._passed_over.get(file) == _UNREADABLE and file in self._doubtful)
+                )
                 and split_of(self._split_name(file) or "", self._reading) not in (None, *taken)
             ]
         for file in files:
@@ -124,31 +139,36 @@ class TablesInFolder:
         except UnskewError:
             if file.name.lower().startswith("metadata.") and table_format(file) != ".json":
                 raise
-            return self._pass_over(file, "they cannot be read as tables", doubtful=may_be_meant)
+            return self._pass_over(file, _UNREADABLE, 0 if may_be_meant else None)
         if is_ours(table):
             return self._pass_over(file, "unskew wrote them")
         if img2dataset.is_log(table):
             return 0
-        has_images = any(name_images(spread(cells)) for _, cells in table.frame.items())
-        has_paths = has_images or bool(table.find(self._reading.path) if self._reading.path else table.path_column())
-        if not has_paths:
-            return self._pass_over(file, "they name no images", doubtful=top and may_be_meant)
+        labelled, named = self._labelled_columns(table), self._reading.path
+        has_paths = bool(table.find(*([named] if named else PATH_COLUMNS))) or any(
+            name_images(spread(cells)) for _, cells in table.frame.items()
+        )
+        # Any table may have a column `id`, so that counts only if there are images of those names.
+        if not has_paths and not ((ids := table.path_column()) and Finder().holds_any(file.parent, table.text(ids))):
+            return self._pass_over(file, "they name no images", labelled if may_be_meant else None)
         if file.resolve() in self._others or prediction_columns(table):
             # Such a table often has the true labels too, but is the data only if it is all that there is.
-            if (
-                not self._labelled_columns(table)
-                or self._labelled_columns(table) < self._wanted_columns()
-                or file.resolve() in self._others
-            ):
-                return self._pass_over(file, "they hold predictions", doubtful=top and may_be_meant)
-            return 1
+            if 0 < self._wanted_columns() <= labelled and file.resolve() not in self._others:
+                return 1
+            return self._pass_over(file, "they hold predictions", labelled - 1 if top and may_be_meant else None)
+        if self._split_name(file) is not None or table.find("split", "partition"):
+            self._of_a_split.append(file)
         if self._task is None:
-            return 2 + (has_images or table.find(*PATH_COLUMNS) is not None)
-        if labelled := self._labelled_columns(table):
-            return 2 + labelled
-        if table.find("split", "partition") and has_images and top:
-            return 1
-        return self._pass_over(file, "they have none of the task's columns", doubtful=may_be_meant)
+            return (
+                2
+                if set(map(canonical, table.columns)) - {"split", "partition", *map(canonical, PATH_COLUMNS)}
+                else self._pass_over(file, "they hold no labels")
+            )
+        return (
+            2 + labelled
+            if labelled
+            else self._pass_over(file, "they have none of the task's columns", 0 if may_be_meant else None)
+        )
 
     def _wanted_columns(self) -> int:
         return sum(self._task.source(column).labelled for column in self._task.columns) if self._task else 0
@@ -165,9 +185,10 @@ class TablesInFolder:
             for column in task.columns
         )
 
-    def _pass_over(self, file: Path, reason: str, *, doubtful: bool = False) -> int:
+    def _pass_over(self, file: Path, reason: str, doubtful: int | None = None) -> int:
         self._passed_over[file] = reason
-        self._doubtful += [file] * doubtful
+        if doubtful is not None:
+            self._doubtful[file] = doubtful
         return 0
 
     def _names(self, file: Path) -> list[str]:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from unskew.data import delimited, records
 from unskew.data.account import Account
-from unskew.data.path_cells import OTHER_IMAGE_COLUMNS, PATH_COLUMNS, name_images, spread
+from unskew.data.path_cells import OTHER_IMAGE_COLUMNS, PATH_COLUMNS, name_images, names_an_image, spread
 from unskew.data.split_names import IGNORED, split_of
 from unskew.errors import UnskewError, first_line, listing
 from unskew.tasks.reading import RECOGNISE, Reading
@@ -212,16 +212,16 @@ def _read_workbook(file: Any, origin: str, reading: Reading, account: Account, g
         return Table(where, delimited.from_cells(rows, where, reading.path, glance=glance), sheet=name)
 
     def lists_images(name: str) -> bool:
-        try:
-            return read(name, glance=True).path_column(reading.path) is not None
-        except UnskewError:
-            return any(name_images(column) for column in zip(*cells[name][:_GLANCE_ROWS], strict=True))
+        start = [cell for row in cells[name][:_GLANCE_ROWS] for cell in row]
+        headers = {canonical(each) for each in (*PATH_COLUMNS, reading.path or "path")}
+        return any(names_an_image(cell) or canonical(cell) in headers for cell in start)
 
     if reading.sheet is not None:
         names = [name for name in cells if canonical(name) == canonical(reading.sheet)]
     else:
         names = [name for name in cells if split_of(name, reading) != IGNORED]
-        names = [name for name in names if lists_images(name) or split_of(name, reading) is not None] or names
+        if any(map(lists_images, names)) or sum(split_of(name, reading) is not None for name in names) > 1:
+            names = [name for name in names if lists_images(name) or split_of(name, reading) is not None]
     if not names:
         raise UnskewError(f"{origin} has no sheet {reading.sheet or 'with cells'}; it has {listing(book)}.")
     account.leave_out("sheet", f"other sheets of {origin} were read", [name for name in cells if name not in names])
