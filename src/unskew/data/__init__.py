@@ -65,7 +65,7 @@ def _read(data: DataInput, task: BaseTask | None, reading: Reading, others: Coll
             hint = f" On the hub it would be hf://datasets/{data}." * (str(data).count("/") == 1 and not path.suffix)
             raise UnskewError(f"There is no table or folder at {path}.{hint}")
         return dataset
-    if isinstance(task, DetectTask | None) and (dataset := read_annotated(path, task)) is not None:
+    if isinstance(task, DetectTask | None) and (dataset := read_annotated(path, task, reading)) is not None:
         return dataset
     if path.is_file():
         return shards.read_path(path, reading) or labelled.read_file(path, task, reading, account)

@@ -54,7 +54,7 @@ class TablesInFolder:
         self._others = {path.resolve() for path in others}
         self._passed_over: dict[Path, str] = {}
         self._doubtful: dict[Path, int] = {}
-        """Tables that are read if the folder holds nothing better, with how many of the task's columns each has."""
+        """Tables to read if the folder holds nothing better, with how many of the task's columns each has."""
         self._of_a_split: list[Path] = []
         """Tables that say which images are in a split, by their own name or in a column, and may say no more."""
         self._chosen: list[Path] = []

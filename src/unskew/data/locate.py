@@ -137,7 +137,7 @@ def _in_subfolders(dataset: Dataset, names: "pd.Series[str]", finder: Finder) ->
     dataset.account.remark(f"The images were found under {where}. --read images=FOLDER names another folder.")
     if len(set(chosen.values())) == 1:
         return replace(dataset, root=dataset.root / found[0]), names
-    names = pd.Series(splits, names.index).map(chosen).astype(str).array + "/" + names
+    names = pd.Series(splits, names.index).map(chosen).astype(str) + "/" + names
     return _with_paths(dataset, names), names
 
 

@@ -38,7 +38,7 @@ class Matches:
         rows = np.flatnonzero(allowed & (self.image != NO_IMAGE))
         longest = np.zeros(self.image.max(initial=0) + 1, dtype=self.depth.dtype)
         np.maximum.at(longest, self.image[rows], self.depth[rows])
-        return rows[self.depth[rows] == longest[self.image[rows]]]
+        return np.compress(self.depth[rows] == longest[self.image[rows]], rows)
 
 
 def match_paths(rows: "pd.Series[str]", images: "pd.Series[str]", root: Path) -> Matches:

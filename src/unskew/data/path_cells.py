@@ -1,6 +1,5 @@
 """Telling image paths from other text, and writing them in one form. Whole columns are handled at once."""
 
-import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from pathlib import PurePosixPath
@@ -33,9 +32,9 @@ def names_an_image(cell: object) -> bool:
     return isinstance(cell, str | PurePosixPath) and is_image(PurePosixPath(str(cell).strip()))
 
 
-def name_images(cells: Iterable[object]) -> bool:
+def name_images(cells: Iterable[Any]) -> bool:
     """Whether most of the cells that hold anything end as an image file's name does."""
-    filled = [cell for cell in cells if pd.isna(cell) is not True and str(cell).strip()]  # type: ignore[call-overload]
+    filled = [cell for cell in cells if pd.isna(cell) is not True and str(cell).strip()]
     return sum(map(names_an_image, filled)) > len(filled) / 2
 
 
@@ -46,7 +45,7 @@ def plain_paths(paths: "pd.Series[str]") -> "pd.Series[str]":
         return paths
     changed = paths[unusual].str.replace(r"[\\/]+(\.[\\/]+)*", "/", regex=True).str.removeprefix("./")
     plain = paths.copy()
-    plain[unusual] = [unicodedata.normalize("NFC", path) for path in changed.tolist()]
+    plain[unusual] = changed.str.normalize("NFC").array
     return plain
 
 

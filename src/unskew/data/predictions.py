@@ -107,7 +107,7 @@ def read_predictions(source: pd.DataFrame | Path, scored: Dataset, dataset: Data
     ):
         unused = np.flatnonzero(reasons == index)
         account.leave_out("prediction", reason, paths.iloc[unused[:MOST_NAMES]], len(unused))
-    return predictions
+    return np.asarray(predictions)
 
 
 def _path_column(table: Table, dataset: Dataset, reading: Reading) -> str | None:
