@@ -276,7 +276,8 @@ def test_the_account_is_in_the_terminal_the_report_and_the_result(command):
         "split = subset",
         "prediction = mine",
         "8 images",
-        "in the train split: tp0.png",
+        "in the train split",
+        "tp0.png",
         "1,005 predictions",
     ):
         assert words in printed and words in report

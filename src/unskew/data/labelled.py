@@ -114,14 +114,13 @@ class TablesInFolder:
         # The table of a split belongs with the others even if it lacks labels or is damaged: to pass over it would
         # leave the training images to be scored.
         if chosen and all(self._split_name(file) for file in chosen):
+            damaged = [file for file in self._doubtful if self._passed_over[file] == _UNREADABLE]
             taken = {split_of(self._split_name(file) or "", self._reading) for file in chosen}
             chosen += [
                 file
                 for file in files
                 if file not in chosen
-                and (
-                    file in self._of_a_split or (self._passed_over.get(file) == _UNREADABLE and file in self._doubtful)
-                )
+                and (file in self._of_a_split or file in damaged)
                 and split_of(self._split_name(file) or "", self._reading) not in (None, *taken)
             ]
         for file in files:

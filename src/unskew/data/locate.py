@@ -24,7 +24,8 @@ from unskew.errors import UnskewError, listing
 from unskew.tasks.reading import RECOGNISE
 from unskew.text import counted, legible
 
-_ORDINARY = r"[ -~]*\.[A-Za-z][A-Za-z0-9]{1,3}"
+_ORDINARY = r"[^\x80-\xff]*\.[A-Za-z][A-Za-z0-9]{1,3}"
+"""A path with an extension, and with no letter that the disk might hold as one byte of Latin-1."""
 _LABEL_STUDIO = re.compile(r"/data/(?:upload/\d+/(?:[0-9a-f]{8}-)?|local-files/\?d=)(.+)")
 _PROBES = 5
 _MOST_FOLDERS = 100
@@ -45,7 +46,7 @@ class Finder:
             return name
         if served := _LABEL_STUDIO.fullmatch(name):
             return self.find(folder, name.rpartition("/")[2]) or self.find(folder, unquote(served[1]))
-        if re.fullmatch(_ORDINARY, name) and is_image(PurePath(name)):
+        if name.isascii() and is_image(PurePath(name)):
             return None
         found = PurePath()
         for part in PurePath(name).parts:
@@ -83,7 +84,8 @@ def locate(dataset: Dataset, *, search: bool) -> Dataset:
     if search:
         dataset, names = _in_subfolders(dataset, names, finder)
     unusual = np.flatnonzero(
-        ~names.str.fullmatch(_ORDINARY).to_numpy(dtype=bool) | names.str.startswith("/data/").to_numpy(dtype=bool)
+        ~names.str.fullmatch(_ORDINARY).to_numpy(dtype=bool)
+        | names.str.match("/data/(?:upload|local-files)/").to_numpy(dtype=bool)
     )
     # Predictions made elsewhere are audited without the images, and then there is nothing to find.
     if not len(unusual) or not (
@@ -110,7 +112,7 @@ def locate(dataset: Dataset, *, search: bool) -> Dataset:
 def _may_differ(name: str) -> bool:
     if not is_image(PurePath(name)) or _LABEL_STUDIO.fullmatch(name):
         return bool(name)
-    return bool(re.search("[\x80-\xff]", name))  # on disk, such a letter may be one byte of Latin-1
+    return bool(re.search("[\x80-\xff]", name))
 
 
 def _with_paths(dataset: Dataset, names: "pd.Series[str]") -> Dataset:

@@ -13,7 +13,7 @@ def account_lines(account: Account) -> list[str]:
     kinds = (
         [f"Read {_source(source)}" for source in account.sources],
         [
-            f"Left out {_amount(entry)} because {entry.reason}: {_names(entry, _NAMES_IN_TERMINAL)}"
+            f"Left out because {entry.reason}: {_amount(entry)} ({_names(entry, _NAMES_IN_TERMINAL)})"
             for entry in account.left_out
         ],
         account.remarks,
