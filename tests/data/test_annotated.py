@@ -1,4 +1,3 @@
-import json
 import tomllib
 
 import numpy as np
@@ -10,6 +9,7 @@ from support.exports import CLASSES, TASK, audit, coco_content, detections, figu
 import unskew
 from unskew import UnskewError, load_task
 from unskew.data import load_data
+from unskew.data.annotated import read_annotated
 from unskew.jobs.detect.samples import Scenes
 from unskew.jobs.run import Run
 
@@ -243,7 +243,10 @@ def test_yolo_draws_on_the_displayed_image_and_an_unlabelled_one_is_empty(root):
     exif[0x0112] = 6
     Image.new("RGB", (exports.HEIGHT, exports.WIDTH)).save(root / "obj_test_data" / "p0.png", exif=exif)
     (root / "obj_test_data" / "p7.txt").unlink()
-    assert boxes(select(root)) == [*before[:7], []]
+    (root / "obj_test_data" / "p6.png").unlink()
+    scenes = select(root)
+    assert boxes(scenes) == [*before[:6], []]
+    assert left_out(scenes.rows.account)["its image is not there"] == ["obj_test_data/p6.txt"]
 
 
 def test_cvats_other_shapes_get_the_boxes_around_them(root):
@@ -275,7 +278,7 @@ def test_label_studios_unfinished_rotated_and_disputed_tasks(root):
     assert load_data(write(root / "brief.json", brief)).scenes[0].objects == data.scenes[0].objects
     tasks[0]["annotations"] += tasks[2]["annotations"]
     with pytest.raises(UnskewError, match="task 1: it has 2 different annotations"):
-        load_data(write(root / "tasks.json", json.dumps(tasks)))
+        load_data(write(root / "tasks.json", tasks))
 
 
 def test_in_open_images_only_denied_labels_are_absent(root):
@@ -297,3 +300,21 @@ def test_a_missing_image_is_not_replaced_by_its_namesake_in_another_split(root):
     (root / "test2017" / "p1.png").rename(root / "train2017" / "p1.png")
     with pytest.raises(UnskewError, match=r"p1\.png does not exist"):
         assert select(root).images
+
+
+def test_a_half_turned_image_with_no_recorded_size_takes_the_frame_that_is_named(root):
+    exports.voc_size_zero(root, TESTED)
+    exif = Image.Exif()
+    exif[0x0112] = 3
+    Image.new("RGB", (160, 160)).save(root / "JPEGImages" / "p1.png", exif=exif)
+    ((name, (x, y, width, height)),) = TESTED[1].objects
+    assert boxes(select(root, boxes_on="stored"))[1] == [(name, [160 - x - width, 160 - y - height, 160 - x, 160 - y])]
+
+
+def test_exports_without_boxes_are_not_taken_for_annotations(root):
+    tasks = exports.label_studio_tasks(TESTED)
+    for task in tasks:
+        del task["annotations"][0]["result"][1:]
+    write(root / "choices.json", tasks)
+    write(root / "tags.xml", '<annotations><image id="0" name="a.png"><tag label="cat"/></image></annotations>')
+    assert read_annotated(root) is None

@@ -5,7 +5,7 @@ from contextlib import suppress
 import pandas as pd
 import pytest
 from PIL import Image
-from support import exports
+from support import exports, tiny
 from support.exports import TASK, audit, coco_content, detections, figures, left_out, shots, write
 
 import unskew
@@ -213,3 +213,14 @@ def test_any_naming_gives_the_same_figures_or_a_refusal(tmp_path, plain):
             assert figures(audit(root, found)) == plain, seed
             accepted += 1
     assert accepted >= 10
+
+
+def test_a_fixes_predictions_on_voc_audit_as_the_fix_itself_does(tmp_path, detector):
+    exports.voc(root := tmp_path / "export", MADE)
+    for number, shot in enumerate(MADE):
+        tiny.noise_image(number, (exports.WIDTH, exports.HEIGHT)).save(root / "JPEGImages" / f"{shot.stem}.png")
+    unskew.fix(TASK, model=detector("owlvit"), method="textfair", output=tmp_path / "fix")
+    unskew.predict(tmp_path / "fix", root / "JPEGImages", threshold=0, output=tmp_path / "found.json")
+    direct = unskew.audit(TASK, root, model=tmp_path / "fix").samples.filter(like="score_")
+    from_file = unskew.audit(TASK, root, predictions=tmp_path / "found.json").samples.filter(like="score_")
+    pd.testing.assert_frame_equal(from_file, direct, atol=1e-5)

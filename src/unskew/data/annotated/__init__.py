@@ -70,7 +70,7 @@ def _read_export(folder: Folder, reading: Reading) -> Export | None:
     errors: dict[str, UnskewError] = {}
     for name in [reading.format] if reading.format else _READERS:
         try:
-            if (export := _READERS[name](folder, reading)) is not None:
+            if (export := _READERS[name](folder, reading)) is not None and export.categories:
                 exports[name] = export
         except UnskewError as error:
             errors[name] = error

@@ -106,8 +106,8 @@ class Folder:
         """The paths of the images that one annotation file lists. A missing image gets the likeliest path."""
         names = [name.replace("\\", "/") for name in names]
         source = self.relative(file)
-        beside, part = PurePosixPath(source).parent, file.stem.rpartition("_")[2]
-        usual = [part, f"images/{part}", beside, beside / "images", beside / "data", "", "images", "data"]
+        beside, part = str(PurePosixPath(source).parent), file.stem.rpartition("_")[2]
+        usual = [part, f"images/{part}", beside, f"{beside}/images", f"{beside}/data", "", "images", "data"]
         folders = usual if self._images_folder is None else [self.relative(self._images_folder)]
         sample = sorted(names)[:: len(names) // 20 + 1]
         found = [sum(self.exists(str(PurePosixPath(folder, name))) for name in sample) for folder in folders]

@@ -80,7 +80,7 @@ def _scene(task_id: int, results: list[Result], name: str, export: Export) -> Sc
     width, height = recorded_size(sized.get("original_width"), sized.get("original_height"))
     objects = []
     for result in results:
-        labels = next((result[kind] for kind in _LABEL_KINDS if result.get(kind)), [])
+        labels: list[str] = next((result[kind] for kind in _LABEL_KINDS if result.get(kind)), [])
         region = _region(result, width or 1, height or 1) if labels else None
         if region is not None:
             if region.crowd:

@@ -1,6 +1,7 @@
 """YOLO: one text file for each image, with the classes' names in data.yaml, classes.txt or obj.names."""
 
 import re
+from itertools import compress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -41,6 +42,7 @@ def read(folder: Folder, reading: Reading) -> Export | None:
         path = folder.locate(stem, source) or re.sub(r"(^|/)labels/", r"\1images/", source)[:-4] + ".jpg"
         objects = _read_objects(folder.root / source, keys, has_keypoints="kpt_shape" in config)
         export.pictures.append(Picture(path, _scene(stem, objects)))
+    _leave_out_orphans(export, sources, folder)
     _add_unlabelled(export, folder)
     export.record("YOLO")
 
@@ -116,6 +118,16 @@ def _read_objects(file: Path, keys: dict[str, str], *, has_keypoints: bool) -> l
         except ValueError as error:
             raise UnskewError(f"{file}, line {number}: {error}. Correct or remove it.") from error
     return objects
+
+
+def _leave_out_orphans(export: Export, sources: list[str], folder: Folder) -> None:
+    """YOLO goes by the images, so a label file that is left over from a deleted image annotates nothing."""
+    there = [folder.exists(picture.path) for picture in export.pictures]
+    in_use = {source.rpartition("/")[0] for source, found in zip(sources, there, strict=True) if found}
+    # A folder with none of its images stays, so that a missing split is reported and another not scored instead.
+    kept = [found or source.rpartition("/")[0] not in in_use for source, found in zip(sources, there, strict=True)]
+    export.account.leave_out("file", "its image is not there", compress(sources, [not each for each in kept]))
+    export.pictures = list(compress(export.pictures, kept))
 
 
 def _add_unlabelled(export: Export, folder: Folder) -> None:

@@ -35,7 +35,12 @@ class Placing:
         if self._records.made_here and _exists(image):
             return self._framing.upright(scene, image), frame_sizes(image)["displayed"]
         # Overlaps do not depend on the unit, so boxes in pixels can be scored without any size.
-        if not scene.width and not (scene.relative and scene.objects) and not _exists(image):
+        if not scene.width and not _exists(image):
+            if scene.relative and scene.objects:
+                raise image.error(
+                    "does not exist, and only it can tell the size that its boxes are shares of. Name its folder "
+                    "with --read images=FOLDER"
+                )
             scene = scene.sized(1, 1)
         scene = self._framing.as_annotated(scene, image)
         return scene, (scene.width, scene.height)

@@ -93,7 +93,7 @@ def _listed(content: Any) -> Any:
         return content["annotations"]
 
 
-def _box_and_score(found: dict[str, Any]) -> list[float]:
+def _box_and_score(found: dict[Any, Any]) -> list[float]:
     score, box = found["score"], found["bbox"]
     if score is None or not 0 <= float(score) <= 1:
         raise ValueError(f"the score {score} is not between 0 and 1")

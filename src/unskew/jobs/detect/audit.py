@@ -47,7 +47,7 @@ def audit_predictions(task: DetectTask, dataset: Dataset, source: pd.DataFrame |
     if task.threshold is None:
         raise UnskewError("Predictions made elsewhere have no default threshold. Set threshold in the task.")
     scenes = Scenes.select(task, dataset, run)
-    rows = np.concatenate([part.rows.table.frame.index for part in _parts(scenes, dataset, run)])
+    rows = pd.Index(np.concatenate([part.rows.table.frame.index for part in _parts(scenes, dataset, run)]))
     read = read_detections(
         source, dataset, dataset.table.frame.index.get_indexer(rows), task, list(scenes.objects.index)
     )
