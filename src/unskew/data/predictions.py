@@ -103,7 +103,11 @@ def read_predictions(source: pd.DataFrame | Path, scored: Dataset, dataset: Data
     reasons[matched[~is_scored[matches.image[matched]]]] = 2
     reasons[rows] = -1
     for index, reason in enumerate(
-        ("they match no one image of the data", "another row predicts the same image", "their images were not scored")
+        (
+            "they match no image of the data, or several",
+            "another row predicts the same image",
+            "their images were not scored",
+        )
     ):
         unused = np.flatnonzero(reasons == index)
         account.leave_out("prediction", reason, paths.iloc[unused[:MOST_NAMES]], len(unused))

@@ -61,7 +61,7 @@ def with_listed_splits(
         )
         dataset.account.leave_out(
             "line",
-            f"in {file.name} they match no one image of the data",
+            f"in {file.name} they match no image of the data, or several",
             paths.iloc[np.delete(np.arange(len(paths)), rows)],
         )
     if not used:

@@ -1,5 +1,7 @@
 """The account of a run's inputs: in a few lines for the terminal, and in full for the report."""
 
+from typing import Self
+
 from unskew.data.account import Account, LeftOut, Source
 from unskew.report.parts import Facts, Section
 from unskew.text import counted
@@ -7,6 +9,17 @@ from unskew.text import counted
 _LINES_OF_A_KIND = 6
 _NAMES_IN_TERMINAL = 3
 _NAMES_IN_REPORT = 30
+
+
+class _Folded(str):
+    """A line about things that were left out, which the page opens to show their names."""
+
+    inside: str
+
+    def __new__(cls, entry: LeftOut) -> Self:
+        line = super().__new__(cls, f"{_amount(entry)}, because {entry.reason}")
+        line.inside = _reported_names(entry)
+        return line
 
 
 def account_lines(account: Account) -> list[str]:
@@ -30,10 +43,7 @@ def account_sections(account: Account) -> list[Section]:
         return []
     facts: dict[str, str | list[str]] = {
         "Read": [_source(source) for source in account.sources],
-        "Left out": [
-            f"{_amount(entry)}, because {entry.reason}: {_reported_names(entry)}" for entry in account.left_out
-        ]
-        or "Nothing",
+        "Left out": [_Folded(entry) for entry in account.left_out] or "Nothing",
         "Understood": account.remarks,
     }
     return [Section("What was read", parts=[Facts({name: lines for name, lines in facts.items() if lines})])]
