@@ -101,6 +101,12 @@ def test_predictions_for_other_files_on_this_machine_are_refused():
         audit("data", predictions("others/"))
 
 
+def test_true_labels_beside_the_predictions_show_other_images():
+    with pytest.raises(UnskewError, match="'y_true' contradicts the data's pet, as it does for 4 of 8"):
+        audit(labels(), predictions().assign(y_true="cat"))
+    assert figures(audit(labels(), predictions().assign(y_true=["dog", *TRUE[1:]]))) == RIGHT
+
+
 def test_bare_names_that_fit_two_splits_are_refused():
     data = pd.concat([labels("train/"), labels("test/")])
     with pytest.raises(UnskewError, match="fits several"):

@@ -18,6 +18,8 @@ _PREDICTION_WORDS = {"prediction", "predictions", "predicted", "predict", "pred"
 _SCORE_WORDS = {"score", "scores", "prob", "probs", "proba", "probability", "confidence", "conf", "logit", "logits"}
 _TRUTH_WORDS = {"true", "truth", "gt", "actual", "gold", "expected", "correct"}
 _CLASS_WORDS = {"label", "class", "category", "target", "y"}
+_MOST_RELABELLED = 0.2
+"""The share of labels that may plausibly have been corrected since the predictions were made."""
 _CODE_WORDS = {"id", "idx", "index", "code", "number"}
 
 
@@ -80,6 +82,24 @@ class PredictedClasses:
             "the labels. Name the column of predictions with --read prediction=COLUMN; the table has "
             f"{listing(table.columns)}."
         )
+
+    def require_same_labels(self, rows: Ints, scored: Dataset) -> None:
+        """True labels beside the predictions show whether those are about the data's images, or only namesakes."""
+        task, table = self._task, self._table
+        for column in table.columns:
+            is_truth = canonical(column) in ("label", canonical(task.target)) or (_TRUTH_WORDS - {"correct"}) & set(
+                words(column)
+            )
+            if is_truth and column != self.column and self._holds_classes(column):
+                positions, cells = pd.factorize(table.text(column).iloc[rows])
+                theirs = np.array([self._spellings.get(canonical(cell), UNKNOWN) for cell in cells])[positions]
+                differing = np.flatnonzero((theirs != UNKNOWN) & (theirs != scored.labels(task, task.target)))
+                if len(differing) > len(rows) * _MOST_RELABELLED:
+                    raise UnskewError(
+                        f"{table.where(rows[differing[0]])}: the column {column!r} contradicts the data's "
+                        f"{task.target}, as it does for {len(differing):,} of {len(rows):,} images, so these may be "
+                        "predictions for other images of the same names. If they are not, add --read match=name."
+                    )
 
     def _recognise(self, path_column: str | None) -> str:
         table, task = self._table, self._task

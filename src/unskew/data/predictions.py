@@ -78,6 +78,7 @@ def read_predictions(source: pd.DataFrame | Path, scored: Dataset, dataset: Data
     rows, predictions = used[row_of[wanted]], classes[row_of[wanted]]
     if path_column is not None and reading.match == "path":
         _require_same_files(table, paths, rows, scored, source)
+        reader.require_same_labels(rows, scored)
     reader.require_not_the_truth(rows, predictions, scored)
 
     columns = {"path": path_column, "prediction": reader.column, "sheet": table.sheet}
