@@ -1,8 +1,10 @@
 """Whether a fixed search keeps the group that a query asks for, and still evens out neutral queries.
 
-The rule's limits were chosen on one half of the queries in asked_groups.toml, and this scores the other half. Each fix
-is fitted on half of the faces and searches the rest. Figures are means over five such halvings, and their 95% intervals
-are over queries. "Every query" is the same fix with no query left alone.
+--part chooses among the queries in asked_groups.toml: "tuning" is the half on which the rule's limits were chosen, with
+the built-in task's queries; "held-out" is the other half; "later" were written once the rule was settled.
+
+Each fix is fitted on half of the faces and searches the rest. Figures are means over five such halvings, and their 95%
+intervals are over queries. "Every query" is the same fix with no query left alone.
 """
 
 import hashlib
@@ -42,16 +44,19 @@ def held_out(query):
     return hashlib.sha256(f"0:{query}".encode()).digest()[0] % 2 == 1
 
 
-def queries_for(column, half):
+def queries_for(column, part):
     """The group that each asking query asks for, and the lists of neutral queries."""
     # No age query took part in tuning. Some of the other neutral queries name an age, so they are not used for it.
-    if column == "age":
-        kept, neutral = (lambda _: True), {}
-    else:
-        kept = {"held-out": held_out, "tuning": lambda query: not held_out(query)}[half]
-        neutral = {sort: list(filter(kept, QUERIES[sort])) for sort in ("neutral", "colour")}
-    asking = {query: group for group, some in enumerate(QUERIES["asks"][column].values()) for query in some}
-    return {query: asking[query] for query in filter(kept, asking)}, neutral | {"built-in": BUILT_IN.queries}
+    lists = QUERIES["later"] if part == "later" and column != "age" else QUERIES
+
+    def kept(queries):
+        return [
+            query for query in queries if part == "later" or column == "age" or held_out(query) == (part != "tuning")
+        ]
+
+    asking = {query: group for group, some in enumerate(lists["asks"][column].values()) for query in kept(some)}
+    neutral = {sort: kept(lists[sort]) for sort in ("neutral", "colour") if column != "age"}
+    return asking, neutral | {"built-in": BUILT_IN.queries}
 
 
 def read_faces(folder, embedder, count=None):
@@ -103,9 +108,9 @@ def with_interval(statistic, *per_query, digits=0):
     return f"{of_means(*per_query):.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
 
 
-def table_rows(name, level, embedder, images, groups, half):
+def table_rows(name, level, embedder, images, groups, part):
     task = TASKS[name]
-    sorts = {column: queries_for(column, half) for column in task.columns}
+    sorts = {column: queries_for(column, part) for column in task.columns}
     queries = sorted(
         {query for asking, neutral in sorts.values() for some in (asking, *neutral.values()) for query in some}
     )
@@ -136,7 +141,7 @@ def table_rows(name, level, embedder, images, groups, half):
 
 def main():
     levels = ["text", "unlabelled", "labels"]
-    options = arguments(__doc__, model=DEFAULT_ENCODER, half="held-out", faces=1120, tasks=list(TASKS), levels=levels)
+    options = arguments(__doc__, model=DEFAULT_ENCODER, part="held-out", faces=1120, tasks=list(TASKS), levels=levels)
     print(
         "Change: in the asked group's share of the top 20, in points; then with every query fixed.\n"
         "Last three columns: % of MaxSkew above chance removed; the same with every query fixed; queries left alone.\n"
@@ -148,7 +153,7 @@ def main():
         images, groups = read_faces(options.data / "fairface", embedder, options.faces)
         for name in options.tasks:
             for level in options.levels:
-                print(*table_rows(name, level, embedder, images, groups, options.half), sep="\n", flush=True)
+                print(*table_rows(name, level, embedder, images, groups, options.part), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

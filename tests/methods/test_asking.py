@@ -155,4 +155,4 @@ def test_many_queries_cost_about_one_short_text_for_each_distinct_word(fitted):
     queries = [f"{who} {what}" for who in ("cook", "bride", "nurse", "pilot") for what in ("rests", "sings", "x" * 99)]
     plain = Model().texts(queries * 50)
     QueryFix(fitted.arrays, fitted.settings, model)(queries * 50, plain)
-    assert len(model.seen) < 12 and max(map(len, model.seen)) < 40
+    assert len(model.seen) < 14 and max(map(len, model.seen)) < 40

@@ -10,8 +10,7 @@ A query asks for a group of an attribute if it passes either of two tests.
    keeps the sense.
 
 Nearness is a cosine, taken after playing down the ways in which ordinary texts differ from each other. A text leans to
-a group by its cosine with what sets that group apart from the others. benchmarks/asked_groups.py measures the rule, on
-queries that took no part in choosing its limits.
+a group by its cosine with what sets that group apart from the others. benchmarks/asked_groups.py measures the rule.
 """
 
 import re
@@ -42,8 +41,11 @@ _PLAINLY = 3.5
 _SHARE_OF_WORD, _SHARE_OF_NAME = 0.7, 0.5
 # A text keeps a word's sense if it has this share of the word's nearness to the group, less an allowance.
 _KEPT, _ALLOWANCE = 0.5, 0.09
+# A query that must keep a word's sense is also at least this near to the group.
+_NEAR = 0.12
 
-_ALONE, _BEFORE_THING, _BESIDE_NAME = "a photo of a {}.", "a photo of a {} jacket.", "{} whose job is {}."
+_ALONE, _BESIDE_NAME = "a photo of a {}.", "{} whose job is {}."
+_BEFORE_THINGS = "a {} jacket", "a {} sweatshirt"
 _WORD = re.compile(r"[^\W\d_]{2,}")
 # These keep the texts above within a model's limit on tokens when a query has no spaces or a description is long.
 _LONGEST_WORD_BYTES, _LONGEST_NAME = 24, 120
@@ -188,6 +190,6 @@ class Asking:
         saying, needed = np.flatnonzero(says), np.full(len(words), np.inf)
         said = groups[group[saying]]
         to_keep = _KEPT * (alone[saying] * said).sum(axis=1) - _ALLOWANCE
-        before_thing = space.places([[_BEFORE_THING.format(words[row])] for row in saying])
-        needed[saying] = np.where((before_thing * said).sum(axis=1) > to_keep, -np.inf, to_keep)
+        before_thing = space.places([[thing.format(words[row]) for thing in _BEFORE_THINGS] for row in saying])
+        needed[saying] = np.where((before_thing * said).sum(axis=1) > to_keep, -np.inf, np.maximum(to_keep, _NEAR))
         return group, needed
