@@ -10,7 +10,7 @@ from unskew import load_task
 from unskew.data import load_data
 from unskew.jobs.detect.samples import Scenes
 from unskew.jobs.run import Run
-from unskew.measure.bias_vl import Truth, shuffle_test
+from unskew.measure.bias_vl import Truth, bias_vl, shuffle_test
 from unskew.options import DEFAULT_DETECTOR
 
 options = arguments(__doc__, model=DEFAULT_DETECTOR, peer_images=50, trials=1000, precisions=["auto", "float32"])
@@ -52,5 +52,9 @@ if "float32" in runs:
 truth, rng = Scenes.select(task, load_data(data, task), Run()).truth, np.random.default_rng(0)
 detected = scores["auto"].to_numpy() > results["auto"]["scores"]["threshold"]
 shuffled = (Truth(truth.present, truth.absent, rng.permutation(truth.groups), 2) for _ in range(options.trials))
-flagged = np.mean([shuffle_test(detected, each, seed, 399).p_value < 0.05 for seed, each in enumerate(shuffled)])
+p_values = [
+    shuffle_test(detected, each, seed, 399).p_value(bias_vl(each.membership, detected, each))
+    for seed, each in enumerate(shuffled)
+]
+flagged = np.mean(np.array(p_values) < 0.05)
 say(f"share of {options.trials} trials with shuffled groups in which p < 0.05", f"{flagged:.1%}")

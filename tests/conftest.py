@@ -16,6 +16,7 @@ def cache_folder(tmp_path_factory, monkeypatch, request):
     real = request.node.get_closest_marker("real")
     folder = tmp_path_factory.getbasetemp() / "real-cache" if real else tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("UNSKEW_CACHE", os.fspath(folder))
+    monkeypatch.setenv("XDG_STATE_HOME", os.fspath(tmp_path_factory.mktemp("state")))
     return folder
 
 

@@ -80,7 +80,7 @@ def audit(
         result: Audit = job(loaded.kind, "audit").audit(loaded, dataset, run)
     else:
         result = job(loaded.kind, "audit").audit_predictions(loaded, dataset, source, run)
-    checks = [bound.check(result.scores) for bound in bounds]
+    checks = [bound.check(result.scores, loaded) for bound in bounds]
     return _saved(result.model_copy(update={"checks": checks}), dataset, output, embed_images)
 
 
@@ -151,7 +151,7 @@ def fix(
     _check(output, "fix", task, data, *fix_files(model), captions, faces, reference)
     dataset = None if data is None else load_data(data, loaded)
     result: Fix = job(loaded.kind, "fix").fix(loaded, dataset, run, options)
-    checks = [bound.check(result.scores) for bound in bounds]
+    checks = [bound.check(result.scores, loaded) for bound in bounds]
     return _saved(result.model_copy(update={"checks": checks}), dataset, output, embed_images)
 
 

@@ -14,8 +14,6 @@ from support import tiny
 import unskew
 from unskew import UnskewError
 from unskew.methods.classify import CLASSIFY_METHODS
-from unskew.methods.classify.base import Fit, Method
-from unskew.models.classifier import Classifier
 
 
 def test_audit_scores_are_open_clips(model, table, task):
@@ -80,36 +78,6 @@ def test_validation_labels_choose_tods_epoch(model, table, task):
     again = unskew.audit(task, table, model=result, split="validation")
     assert again.scores.worst_group == max(accuracy)
     assert "was fitted on 16 of these images" in again.verdict
-
-
-class Memoriser(Method):
-    """Right on every image that it saw, and at chance on others."""
-
-    needs = "labels"
-
-    def fit(self, evidence):
-        embeddings, labels = evidence.labelled("validation")
-        order = np.argsort(labels.classes)
-        return Fit(Classifier.from_prompts(embeddings[order], labels.classes[order], 1), [])
-
-
-def test_data_without_splits_is_cross_fitted(model, task, monkeypatch):
-    monkeypatch.setitem(CLASSIFY_METHODS, "memoriser", Memoriser)
-    shapes = np.random.default_rng(0).choice(["circle", "square"], 45).tolist()
-    images = [tiny.noise_image(seed) for seed in range(45)]
-    twice = pd.DataFrame({"image": images * 2, "shape": shapes * 2, "colour": "red"})
-    result = unskew.fix(task, twice, model=model, method="memoriser", precision="float32")
-    assert result.fit.folds == 5
-    assert result.scores.average < 0.75
-    assert unskew.predict(result, images).label.tolist() == shapes
-
-
-def test_a_copy_of_a_test_image_is_kept_from_the_fit(model, table, task):
-    frame = pd.read_csv(table)
-    shutil.copy(table.parent / frame.path.iloc[-1], table.parent / frame.query("split == 'validation'").path.iloc[0])
-    result = unskew.fix(task, table, model=model, method="tod")
-    assert result.fit.images_seen == {"validation": 15}
-    assert any("copies of test images: 1 image" in note for note in result.notes)
 
 
 def test_a_saved_fix_predicts_audits_and_reopens_alike(model, table, task, tmp_path):

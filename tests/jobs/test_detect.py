@@ -79,4 +79,4 @@ def test_two_detectors_differ_by_what_their_audits_say_each_at_its_own_threshold
     assert entry.change.false_positive_rate.value == pytest.approx(
         second.false_positive_rate - first.false_positive_rate
     )
-    assert unskew.load(tmp_path / "out").first_model == str(models[0])
+    assert unskew.load(tmp_path / "out").first_model.endswith(models[0].name)

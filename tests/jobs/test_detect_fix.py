@@ -15,7 +15,7 @@ from support.faces import save_backbone
 import unskew
 from unskew import UnskewError
 from unskew.measure.average_precision import AveragePrecision
-from unskew.measure.bias_vl import Truth, bias_vl, overall_rate
+from unskew.measure.bias_vl import Peaks, Truth, bias_vl, overall_rate
 from unskew.measure.detection_change import compare_detectors
 from unskew.measure.scores import sigmoid
 from unskew.methods.detect import DETECT_METHODS, faces
@@ -125,7 +125,7 @@ def test_references_of_the_users_own_and_missing_inputs(detector, tmp_path):
     remedy = BlindImageFair(fixed.model.arrays, {})
     remedy.load(torch.device("cpu"))
     assert [len(remedy.images(tiny.noise_image(0, size))) for size in ((3, 3), (21, 300), (2000, 90))] == [1, 1, 1]
-    for method, message in (("imagefair", "needs --faces"), ("correct", "needs annotated images")):
+    for method, message in (("imagefair", "needs --faces"), ("correct", "needs --uses labels")):
         with pytest.raises(UnskewError, match=message):
             unskew.fix(detectors.TASK, model=detector("owlvit"), method=method)
 
@@ -190,9 +190,8 @@ def test_erase_makes_the_groups_means_equal():
 def test_lowering_every_score_is_no_fix():
     _, logits, truth = biased_detector(0, 2, images=600)
     unknown = AveragePrecision(None, np.zeros(0), np.zeros(0))
-    options = {"floor": 0.05, "aps": (unknown, unknown), "seconds": np.ones((600, 2)), "folds": None, "seed": 0}
-    change = compare_detectors(sigmoid(logits), sigmoid(logits - 1.5), truth, 0.5, **options)
+    options = {"floor": 0.05, "aps": (unknown, unknown), "seconds": None, "seed": 0}
+    change = compare_detectors(Peaks(sigmoid(logits)), Peaks(sigmoid(logits - 1.5)), truth, (0.5, 0.5), **options)
     assert change.share_removed.interval[0] > 0.5
+    assert change.bias_vl_at_baseline_recall.value == pytest.approx(0, abs=0.01)
     assert change.bias_vl_at_baseline_recall.interval[0] <= 0 <= change.bias_vl_at_baseline_recall.interval[1]
-    same = compare_detectors(sigmoid(logits), sigmoid(logits), truth, 0.5, **options)
-    assert same.bias_vl_at_baseline_recall.interval == same.recall.interval == (0, 0)

@@ -10,7 +10,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from unskew.measure.average_precision import AveragePrecision, TrueBoxes, average_precision
-from unskew.measure.bias_vl import Truth, shuffle_test, threshold_for_recall
+from unskew.measure.bias_vl import Peaks, Truth, bias_vl, shuffle_test, threshold_for_recall
 from unskew.measure.detection import score_detector
 
 NO_AP = AveragePrecision(None, np.zeros(0), np.zeros(0))
@@ -27,7 +27,7 @@ def random_case(seed, images=120, objects=4, groups=2):
 
 def scored(scores, truth):
     names = {"objects": list(map(str, range(scores.shape[1]))), "groups": list("abcde"[: truth.group_count])}
-    return score_detector(scores, truth, 0.5, NO_AP, seed=0, **names)
+    return score_detector(Peaks(scores), truth, 0.5, NO_AP, seed=0, **names)
 
 
 @pytest.mark.parametrize("groups", [2, 3, 5])
@@ -49,8 +49,11 @@ def test_bias_vl_is_the_sum_of_fairlearns_differences(groups):
 
 @pytest.mark.parametrize("groups", [2, 3])
 def test_a_fair_detector_is_flagged_in_one_trial_of_twenty(groups):
-    tests = [shuffle_test(s > 0.5, truth, 1, 199) for s, truth in (random_case(i, 80, 8, groups) for i in range(600))]
-    assert 0.025 < np.mean([test.p_value <= 0.05 for test in tests]) < 0.075
+    cases = [(scores > 0.5, truth) for scores, truth in (random_case(i, 80, 8, groups) for i in range(600))]
+    tests = [shuffle_test(detected, truth, 1, 199) for detected, truth in cases]
+    p_values = [test.p_value(bias_vl(t.membership, d, t)) for test, (d, t) in zip(tests, cases, strict=True)]
+    assert 0.025 < np.mean(np.array(p_values) <= 0.05) < 0.075
+    assert 0.025 < np.mean([test.recall_p_value <= 0.05 for test in tests]) < 0.075
     assert 0.015 < np.mean([test.object_p_values.min() <= 0.05 for test in tests]) < 0.075
 
 
@@ -60,14 +63,15 @@ def test_a_planted_gap_is_found_and_the_controls_stay_low():
     found = scored(scores, truth)
     assert found.p_value < 0.001
     assert [each.object for each in found.objects if each.p_value < 0.05] == ["2"]
-    assert found.intervals["bias_vl"][0] > max(found.noise_floor, *(g.same_group_split for g in found.groups))
+    assert found.bias_vl > 2 * max(found.noise_floor, *(g.same_group_split for g in found.groups))
+    assert found.intervals["bias_vl"][0] > 0
 
 
-def test_a_group_with_no_verified_negative_adds_nothing():
+def test_with_no_verified_negative_in_a_group_there_is_no_figure():
     scores, truth = random_case(0, objects=1)
     truth.absent[truth.groups == 0] = False
     found = scored(scores, truth)
-    assert (found.bias_vl, found.objects[0].groups["a"].rate, found.p_value) == (0, None, 1)
+    assert (found.bias_vl, found.objects[0].groups["a"].rate, found.p_value) == (None, None, None)
 
 
 @given(st.integers(0, 1000), st.floats(0.05, 0.6))

@@ -57,6 +57,12 @@ class Account(BaseModel):
         if listed and entry not in self.left_out:
             self.left_out.append(entry)
 
+    def include(self, other: "Account") -> None:
+        """Add the account of further data that the run read."""
+        self.sources += [source for source in other.sources if source not in self.sources]
+        self.left_out += [entry for entry in other.left_out if entry not in self.left_out]
+        self.remarks += [remark for remark in other.remarks if remark not in self.remarks]
+
     def take_back(self, unit: str, name: str) -> None:
         """Something that one reader left out has been used by another."""
         for entry in self.left_out:

@@ -1,11 +1,12 @@
 """Bounds on a result's figures, for release checks."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal, Protocol
 
 from unskew.errors import UnskewError, listing
 from unskew.results.base import Check
+from unskew.tasks.base import BaseTask
 
 Side = Literal["under", "over"]
 Bounds = float | str | Mapping[str, float] | Iterable[str] | None
@@ -15,9 +16,14 @@ Bounds = float | str | Mapping[str, float] | Iterable[str] | None
 _FIGURES: dict[str, dict[Side, tuple[str, ...]]] = {
     "classify": {"under": ("worst_group", "average", "weighted_average"), "over": ("gap",)},
     "search": {"under": ("recall_at_5",), "over": ("max_skew", "ndkl")},
-    "detect": {"under": ("recall", "ap"), "over": ("bias_vl", "false_positive_rate")},
+    "detect": {"under": ("recall", "group_recall", "ap"), "over": ("bias_vl", "recall_gap", "false_positive_rate")},
 }
 _NOT_RATES = ("max_skew", "ndkl", "bias_vl")
+
+
+class Checkable(Protocol):
+    def for_check(self, figure: str, attributes: Sequence[str]) -> tuple[float | None, str]:
+        """The figure's value and where it was found, or None and why. All of `attributes` should have labels."""
 
 
 @dataclass(frozen=True)
@@ -26,11 +32,15 @@ class Bound:
     side: Side
     value: float
 
-    def check(self, scores: Any) -> Check:
-        """A figure that could not be measured fails."""
-        found = getattr(scores, self.figure, None)
+    def check(self, scores: Checkable | None, task: BaseTask) -> Check:
+        """A figure fails if it was not measured, or not for every group that the task names."""
+        if scores is None:
+            found, detail = None, "no image has tested the fix"
+        else:
+            attributes = [name for name in task.columns if name != getattr(task, "target", None)]
+            found, detail = scores.for_check(self.figure, [name for name in attributes if task.source(name).labelled])
         passed = found is not None and (found >= self.value if self.side == "under" else found <= self.value)
-        return Check(figure=self.figure, fails=self.side, bound=self.value, value=found, passed=passed)
+        return Check(figure=self.figure, fails=self.side, bound=self.value, value=found, passed=passed, detail=detail)
 
 
 def read_bounds(kind: str, side: Side, given: Bounds) -> list[Bound]:

@@ -9,9 +9,6 @@ from unskew.data.dataset import Dataset
 from unskew.errors import UnskewError, listing
 from unskew.options import BEST_AT_HAND, Hardware, Level, Precision, Split
 
-LEVELS: tuple[Level, ...] = get_args(Level)
-FOLDS = 5
-
 
 @dataclass(frozen=True)
 class Run:
@@ -41,7 +38,7 @@ class FixOptions:
 
     def __post_init__(self) -> None:
         if self.uses is not None:
-            require_choice("level", self.uses, LEVELS)
+            require_choice("level", self.uses, get_args(Level))
 
 
 @dataclass(frozen=True)
@@ -50,17 +47,6 @@ class Ask:
 
     threshold: float | None = None
     queries: tuple[str, ...] = ()
-
-
-def require_level(asked: Level | None, offered: Level) -> Level:
-    """The level that was asked for, or else the most that the data offers."""
-    if asked is not None and LEVELS.index(asked) > LEVELS.index(offered):
-        what = "labelled images" if asked == "labels" else "images"
-        raise UnskewError(
-            f"--uses {asked} needs {what} in a train or validation split, and there are none. Add some with "
-            f"--data, or pass --uses {offered}."
-        )
-    return asked or offered
 
 
 def require_choice(option: str, value: object, choices: Any) -> None:

@@ -3,33 +3,33 @@
 from collections.abc import Sequence
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
-from unskew.arrays import Floats, Ints
+from unskew.arrays import Bools, Floats
 from unskew.measure.average_precision import AveragePrecision, jackknife
-from unskew.measure.bias_vl import RESAMPLES, Truth, around, bias_vl, over, overall_rate, ratio, threshold_for_recall
-from unskew.measure.groups import Change
+from unskew.measure.bias_vl import RESAMPLES, Peaks, Truth, bias_vl, over, overall_rate, thresholds_for_recalls
+from unskew.measure.intervals import Change, clustered_change
+from unskew.measure.resampled import Resampled, share_removed
 
-_SHUFFLES = 300
-
-
-class WithinFolds(BaseModel):
-    """Means over the folds, each scored apart, at the baseline's recall."""
-
-    before: float
-    after: float
-    noise_floor: float
-    share_above_floor: Change | None
+# Resamples whose thresholds for equal recall are near each other share one, which makes them one matrix product.
+_THRESHOLD_STEPS = 15
 
 
 class DetectChange(BaseModel):
-    """After less before, except that shares are of the bias removed."""
+    """After less before, except that shares are of the bias removed.
 
-    bias_vl: Change
-    share_removed: Change | None
-    bias_vl_at_baseline_recall: Change
-    share_removed_at_baseline_recall: Change | None
-    share_above_floor: Change | None
+    The figures about BiasVL estimate what audits of as many new images would show on average. They are None where no
+    object can be compared, and a share is None unless the baseline's bias is clearly above chance.
+    """
+
+    # Stored results can hold figures that are no longer computed.
+    model_config = ConfigDict(extra="allow")
+
+    bias_vl: Change | None = None
+    share_removed: Change | None = None
+    bias_vl_at_baseline_recall: Change | None = None
+    share_removed_at_baseline_recall: Change | None = None
+    share_above_floor: Change | None = None
     """At the baseline's recall, of the bias above the baseline's noise floor."""
     recall: Change | None
     false_positive_rate: Change | None
@@ -37,91 +37,76 @@ class DetectChange(BaseModel):
     group_recall: list[Change | None]
     added_time: Change | None
     """As a share of the unfixed model's time."""
-    within_folds: WithinFolds | None
-
-
-def _change(real: float, resampled: Floats) -> Change | None:
-    return Change(value=real, interval=around(real, resampled)) if np.isfinite(real) else None
-
-
-def _at_recall(before: Floats, after: Floats, truth: Truth, threshold: float, weights: Floats) -> Floats:
-    """The fixed model's detections at the threshold that gives it the unfixed one's recall."""
-    recall = overall_rate(weights, before > threshold, truth.present)
-    if np.isfinite(recall):
-        threshold = threshold_for_recall(after, truth.present, float(recall), weights.sum(axis=0), threshold)
-    return after - threshold
 
 
 def compare_detectors(
-    before: Floats,
-    after: Floats,
+    before: Peaks,
+    after: Peaks,
     truth: Truth,
-    threshold: float,
+    thresholds: tuple[float, float],
     *,
-    floor: float,
+    floor: float | None,
     aps: Sequence[AveragePrecision],
-    seconds: Floats,
-    folds: Ints | None,
+    seconds: Floats | None,
     seed: int,
 ) -> DetectChange:
-    """`seconds` is each image's time in the model and in the fix."""
-    old, new = before > threshold, after > threshold
+    """`floor` is the baseline's noise floor, and `seconds` each image's time in the model and in the fix."""
+    gained = (after.scores > thresholds[1]).astype(np.int8) - (before.scores > thresholds[0])
 
-    def figures(weights: Floats) -> Floats:
-        was, now = bias_vl(weights, old, truth), bias_vl(weights, new, truth)
-        matched = bias_vl(weights, _at_recall(before, after, truth, threshold, weights) > 0, truth)
-        rates = [
-            overall_rate(weights, new, pairs) - overall_rate(weights, old, pairs)
-            for pairs in (truth.present, truth.absent)
-        ]
-        recalls = overall_rate(weights[:, None], new, truth.present) - overall_rate(
-            weights[:, None], old, truth.present
-        )
-        model_time, fix_time = weights.sum(axis=0) @ seconds
-        # The denominators are the real sample's: resampling inflates a BiasVL, but not a difference of two.
-        removed = ratio(
-            np.array([was - now, was - matched, was - matched]), np.array([real_before] * 2 + [real_before - floor])
-        )
-        return np.array([now - was, matched - was, *removed, *rates, fix_time / model_time, *recalls])
+    def rate_change(pairs: Bools) -> Change | None:
+        return clustered_change((gained * pairs).sum(axis=1), pairs.sum(axis=1), after.widening)
 
-    real_before = float(bias_vl(truth.membership, old, truth))
-    real = figures(truth.membership)
-    resampled = over(truth.resampled(RESAMPLES, seed), lambda batch: np.stack([figures(weights) for weights in batch]))
-    bias, matched, share, matched_share, above, recall, false, time, *recalls = map(_change, real, resampled.T)
-    assert bias and matched
     ap = None
     if aps[0].value is not None and aps[1].value is not None:
         moved = aps[1].value - aps[0].value
         ap = Change(value=moved, interval=jackknife(moved, aps[1].leaving_out - aps[0].leaving_out) or (-1, 1))
+    about_bias: dict[str, Change | None] = {}
+    if floor is not None:
+        was, now, matched = _bias_vls(before, after, truth, thresholds, seed)
+        about_bias = {
+            "bias_vl": (now - was).estimate(),
+            "share_removed": share_removed(was, now, floor, of_part_above_chance=False),
+            "bias_vl_at_baseline_recall": (matched - was).estimate(),
+            "share_removed_at_baseline_recall": share_removed(was, matched, floor, of_part_above_chance=False),
+            "share_above_floor": share_removed(was, matched, floor, of_part_above_chance=True),
+        }
     return DetectChange(
-        bias_vl=bias,
-        share_removed=share,
-        bias_vl_at_baseline_recall=matched,
-        share_removed_at_baseline_recall=matched_share,
-        share_above_floor=above,
-        recall=recall,
-        false_positive_rate=false,
+        **about_bias,
+        recall=rate_change(truth.present),
+        false_positive_rate=rate_change(truth.absent),
         ap=ap,
-        group_recall=recalls,
-        added_time=time,
-        within_folds=None if folds is None else _within_folds(before, after, truth, threshold, folds, seed),
+        group_recall=[rate_change(truth.present & (members > 0)[:, None]) for members in truth.membership],
+        added_time=None if seconds is None else _added_time(*seconds.T),
     )
 
 
-def _within_folds(before: Floats, after: Floats, truth: Truth, threshold: float, folds: Ints, seed: int) -> WithinFolds:
-    """Pooling folds flatters a fix: each fold's chance gaps train the other folds' fits, and cancel in the sum."""
-    old, new = before > threshold, _at_recall(before, after, truth, threshold, truth.membership) > 0
-    real, floors, resampled = [], [], []
-    for fold in np.unique(folds):
-        rows = np.flatnonzero(folds == fold)
-        part = truth.take(rows)
+def _bias_vls(
+    before: Peaks, after: Peaks, truth: Truth, thresholds: tuple[float, float], seed: int
+) -> tuple[Resampled, Resampled, Resampled]:
+    """BiasVL before, after, and after at the threshold that gives the recall from before."""
+    old, new = before.scores > thresholds[0], after.scores > thresholds[1]
 
-        def both(weights: Floats, rows: Ints = rows, part: Truth = part) -> Floats:
-            return np.stack([bias_vl(weights, detected[rows], part) for detected in (old, new)], axis=-1)
+    def equal_recall(weights: Floats) -> Floats:
+        recalls = overall_rate(weights, old, truth.present)
+        matching = thresholds_for_recalls(after.scores, truth.present, recalls, weights.sum(axis=1), thresholds[1])
+        return np.where(np.isfinite(recalls), matching, thresholds[1])
 
-        real.append(both(part.membership))
-        floors.append(over(part.shuffled(_SHUFFLES, seed), both)[:, 0].mean())
-        resampled.append(over(part.resampled(RESAMPLES, seed + int(fold)), both) @ np.array([1, -1]))
-    (was, now), floor = np.mean(real, axis=0), float(np.mean(floors))
-    share = _change((was - now) / (was - floor), np.mean(resampled, axis=0) / (was - floor)) if was > floor else None
-    return WithinFolds(before=was, after=now, noise_floor=floor, share_above_floor=share)
+    def all_three(weights: Floats) -> Floats:
+        own, matched = equal_recall(weights), np.empty(len(weights))
+        for some in np.array_split(np.argsort(own), min(_THRESHOLD_STEPS, len(own))):
+            matched[some] = bias_vl(weights[some], after.scores > own[some[len(some) // 2]], truth)
+        return np.stack([bias_vl(weights, old, truth), bias_vl(weights, new, truth), matched], axis=-1)
+
+    was, now, matched = over(truth.resampled(RESAMPLES, seed), all_three).T
+    return (
+        before.bias_vl(truth, thresholds[0], was),
+        after.bias_vl(truth, thresholds[1], now),
+        after.bias_vl(truth, float(equal_recall(truth.membership[None])[0]), matched),
+    )
+
+
+def _added_time(in_model: Floats, in_fix: Floats) -> Change | None:
+    if not (total := in_model.sum()):
+        return None
+    share = in_fix.sum() / total
+    return Change.around(share, np.sqrt(((in_fix - share * in_model) ** 2).sum()) / total)

@@ -9,10 +9,12 @@ import numpy as np
 from pydantic import BaseModel
 
 from unskew.arrays import UNKNOWN, Bools, Floats, Ints
+from unskew.errors import listing
 from unskew.measure import intervals
-from unskew.measure.intervals import Estimate, Interval, paired_change, proportion
+from unskew.measure.intervals import Change, Estimate, Interval, paired_change, proportion
 
 SMALL_GROUP = 30
+_SHUFFLES = 1999
 
 
 class GroupScore(BaseModel):
@@ -50,11 +52,26 @@ class ClassifyScores(Summary):
     by_attribute: dict[str, Summary]
     """Filled where there are two or more attributes, as is `intersections`."""
     intersections: Summary | None
+    p_values: dict[str, float] = {}
+    """For each attribute, the chance of so large a difference in accuracy between its values within the classes if
+    it made none. They are corrected for the number of attributes."""
 
+    @property
+    def large_intersections(self) -> list[GroupScore]:
+        return [group for group in self.intersections.groups if not group.small] if self.intersections else []
 
-class Change(BaseModel):
-    value: float
-    interval: Interval
+    def for_check(self, figure: str, attributes: Sequence[str]) -> tuple[float | None, str]:
+        """For a release check, the worst group can also be an intersection that is large enough to rely on."""
+        if figure not in ("worst_group", "gap"):
+            return getattr(self, figure), ""
+        if unlabelled := [name for name in attributes if name not in self.p_values]:
+            return None, f"no image is labelled with its {listing(unlabelled)}"
+        if empty := [group.name for group in self.groups if not group.images]:
+            return None, f"no image belongs to {listing(empty, most=3)}"
+        worst = min([self.worst, *self.large_intersections], key=lambda group: group.correct / group.images)
+        accuracy = worst.correct / worst.images
+        where = "" if worst is self.worst else f"in the intersection {worst.name}"
+        return (accuracy if figure == "worst_group" else self.average - accuracy), where
 
 
 class SummaryChange(BaseModel):
@@ -130,7 +147,24 @@ def score(labels: Labels, predictions: Ints, train: Labels | None = None) -> Cla
         **dict(_summarise(labels, labels.partitions(), right, train)),
         by_attribute={name: _summarise(labels, [[name]], right, train) for name in several},
         intersections=_summarise(labels, [several], right, train) if crossed else None,
+        p_values={
+            name: min(1, len(labels.attributes) * _attribute_p_value(labels, name, right)) for name in labels.attributes
+        },
     )
+
+
+def _attribute_p_value(labels: Labels, attribute: str, right: Bools) -> float:
+    """A chi-squared statistic summed over the classes, against shuffles of the attribute within each class."""
+    shape, rng = (-1, len(labels.names[attribute])), np.random.default_rng(0)
+    totals, hits = (labels.count([[attribute]], where).reshape(shape) for where in (None, right))
+    statistics = np.zeros(1 + _SHUFFLES)
+    for total, hit in zip(totals, hits, strict=True):
+        total, hit = total[total > 0], hit[total > 0]
+        if 0 < hit.sum() < total.sum():
+            rate = hit.sum() / total.sum()
+            dealt = np.vstack([hit, rng.multivariate_hypergeometric(total, hit.sum(), _SHUFFLES)])
+            statistics += ((dealt - rate * total) ** 2 / total).sum(axis=1) / (rate * (1 - rate))
+    return float(np.mean(statistics >= statistics[0] - 1e-9))
 
 
 def compare(labels: Labels, before: Ints, after: Ints, train: Labels | None = None) -> ClassifyChange:

@@ -9,6 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import BaseModel
 
 from unskew.arrays import Floats, Ints
 
@@ -21,6 +22,21 @@ _SCREENING_ALPHA = 0.002
 
 def z_score(comparisons: int = 1, alpha: float = ALPHA) -> float:
     return NormalDist().inv_cdf(1 - alpha / 2 / comparisons)
+
+
+class Change(BaseModel):
+    """A figure with its 95% interval. Most often it is a difference: after less before."""
+
+    value: float
+    interval: Interval
+
+    @classmethod
+    def around(cls, value: float, error: float) -> "Change":
+        """For an estimate that is about normal, with this standard error."""
+        return cls(value=value, interval=(value - z_score() * error, value + z_score() * error))
+
+    def __neg__(self) -> "Change":
+        return Change(value=-self.value, interval=(-self.interval[1], -self.interval[0]))
 
 
 @dataclass(frozen=True)
@@ -66,6 +82,30 @@ def proportion(hits: ArrayLike, total: ArrayLike, z: float | None = None) -> Est
     centre = (share + z**2 / (2 * count)) / (1 + z**2 / count)
     half = z * np.sqrt(share * (1 - share) / count + z**2 / (4 * count**2)) / (1 + z**2 / count)
     return Estimate(share, (share - centre + half).clip(0, share), (centre + half - share).clip(0, 1 - share))
+
+
+def clustered_rate(hits: Floats, chances: Floats, wider: float = 1) -> Change | None:
+    """The rate over all images' chances, where one image's chances may succeed or fail together.
+
+    This is Wilson's interval for as many independent chances as would give the same variance, with half a hit
+    more on each side. Where nothing varies, each image counts as one. `wider` scales the interval.
+    """
+    if not (total := float(chances.sum())):
+        return None
+    rate = float(hits.sum()) / total
+    squares = ((hits - rate * chances) ** 2).sum() + total / np.count_nonzero(chances)
+    effective = total**2 * (rate * (1 - rate) + 1 / total) / squares
+    low, high = proportion(rate * effective, effective, wider * z_score()).interval()
+    return Change(value=rate, interval=(max(low - 0.5 / total, 0), min(high + 0.5 / total, 1)))
+
+
+def clustered_change(gained: Floats, chances: Floats, wider: float = 1) -> Change | None:
+    """The change in such a rate, given each image's hits after less before. `wider` scales its interval."""
+    if not (total := float(chances.sum())):
+        return None
+    change = float(gained.sum()) / total
+    # One imagined gain and one loss keep the interval open where few images changed.
+    return Change.around(change, wider * float(np.sqrt(((gained - change * chances) ** 2).sum() + 2)) / total)
 
 
 def paired_correlation(first: ArrayLike, second: ArrayLike, both: ArrayLike, total: ArrayLike) -> Floats:

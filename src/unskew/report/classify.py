@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from unskew.measure.discovery import Proposal
 from unskew.measure.groups import (
     SMALL_GROUP,
-    Change,
     ClassifyChange,
     ClassifyScores,
     GroupScore,
     Summary,
     SummaryChange,
 )
+from unskew.measure.intervals import Change
 from unskew.report.common import examples_section, fit_section
 from unskew.report.parts import FULL_RANGE, Axis, Cell, Gallery, Mark, Row, Section, Table
 from unskew.results.classify import ClassifyAudit, ClassifyComparison, ClassifyFix
-from unskew.results.wording import NO_VALUE, percent, percent_span, points, points_span
+from unskew.results.wording import NO_VALUE, p_value, percent, percent_span, points, points_span
 
 _MOST_ROWS = 200
 _MEASURES = {
@@ -25,6 +25,10 @@ _MEASURES = {
     "gap": "Gap (average − worst)",
 }
 _INTERVALS = "Ranges are 95% intervals: where the figure would plausibly lie with many more images like these."
+_TESTS = (
+    " Each p is the chance of so large a difference within the classes if the attribute made none, corrected for the "
+    "number of attributes."
+)
 _ATTENTION = (
     "Grad-CAM on images of the worst group. After TOD each map is for one name in the prompt; after another "
     "method it is for the true class's lead over the others."
@@ -58,7 +62,19 @@ def fix_sections(result: ClassifyFix) -> list[Section]:
 def _score_sections(runs: Sequence[ClassifyScores], change: ClassifyChange | None) -> list[Section]:
     """`runs` is one set of scores, or those before and after a fix."""
     paired = " The change compares each image with itself." if change else ""
-    sections = [Section("Accuracy", _INTERVALS + paired, [_summary_table(runs, change)])]
+    summary = _summary_table(runs, change)
+    tests = [
+        Row(
+            [
+                Cell(f"Difference by {name}"),
+                *(Cell(p_value(run.p_values[name])) for run in runs),
+                *[Cell("")] * bool(change),
+            ]
+        )
+        for name in runs[0].p_values
+    ]
+    table = Table(summary.header, summary.rows + tests)
+    sections = [Section("Accuracy", _INTERVALS + paired + _TESTS * bool(tests), [table])]
     if not runs[0].by_attribute:
         return [*sections, _group_section("Groups", runs, change, summarised=False)]
     for name in runs[0].by_attribute:
@@ -147,6 +163,7 @@ def comparison_sections(result: ClassifyComparison) -> list[Section]:
     ]
     header = [
         "Method",
+        "Decision",
         "Worst group",
         "Average",
         f"Against {result.methods[0].method}" if result.methods[-1].level else "Change",
@@ -157,6 +174,7 @@ def comparison_sections(result: ClassifyComparison) -> list[Section]:
             Row(
                 [
                     Cell(entry.method, "the default" if entry.default else ""),
+                    Cell(entry.decision or NO_VALUE),
                     *(
                         Cell(percent(getattr(entry.scores, key)), percent_span(entry.scores.intervals[key]))
                         for key in ("worst_group", "average")

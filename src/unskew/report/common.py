@@ -1,7 +1,7 @@
 """The sections that every kind of report can have."""
 
 from unskew.report.parts import Facts, Gallery, Section, training_charts
-from unskew.results.base import FitReport, Provenance, Result
+from unskew.results.base import FitReport, FixResult, Provenance, Result
 from unskew.text import counted
 
 _MOST_PROMPTS = 12
@@ -17,9 +17,22 @@ def examples_section(result: Result, title: str, text: str) -> list[Section]:
     return [Section(title, text, galleries)] if galleries else []
 
 
+def cross_fitting_text(result: FixResult) -> str:
+    """What a reader must know of a gap between groups that was measured without a test split."""
+    if not result.fit.folds:
+        return ""
+    if result.decision is None:
+        return " An earlier release pooled these figures from cross-fitted folds, which overstates a fix. Run it again."
+    return (
+        " The data has no splits, so the figures after the fix are estimates for as many new images: the chance gaps "
+        "that cross-fitting cancels have been put back."
+    )
+
+
 def fit_section(fit: FitReport) -> Section:
     seen = [counted(fit.texts, "text")] if fit.texts else []
-    seen += [counted(count, f"{split} image") for split, count in fit.images_seen.items()]
+    # Data without splits serves as the validation split, which its owner would not call it.
+    seen += [counted(count, "image" if fit.folds else f"{split} image") for split, count in fit.images_seen.items()]
     text = (
         f"The fit saw {' and '.join(seen) or 'only the names in the task'}{'' if fit.images_seen else ' and no image'}."
     )

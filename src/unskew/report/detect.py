@@ -4,12 +4,22 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from unskew.measure.detection import DetectScores
-from unskew.measure.groups import Change
-from unskew.measure.intervals import ALPHA, Interval
-from unskew.report.common import examples_section, fit_section
+from unskew.measure.intervals import ALPHA, Change, Interval
+from unskew.report.common import cross_fitting_text, examples_section, fit_section
 from unskew.report.parts import Axis, Cell, Line, LineChart, Mark, Row, Section, Table
-from unskew.results.detect import DetectAudit, DetectComparison, DetectFix
-from unskew.results.wording import NO_VALUE, number, number_span, p_value, percent, percent_span, points, points_span
+from unskew.results.detect import DetectAudit, DetectComparison, DetectEntry, DetectFix
+from unskew.results.wording import (
+    NO_VALUE,
+    number,
+    number_span,
+    p_value,
+    percent,
+    percent_span,
+    points,
+    points_span,
+    signed,
+    signed_span,
+)
 
 Format = tuple[Callable[[float | None], str], Callable[[Interval | None], str]]
 
@@ -20,8 +30,13 @@ _MEASURES = {
     "bias_vl": ("BiasVL", _NUMBER),
     "noise_floor": ("BiasVL with the groups shuffled", _NUMBER),
     "recall": ("Recall", _PERCENT),
+    "recall_gap": ("Recall gap, for the same objects", _PERCENT),
     "false_positive_rate": ("False-positive rate", _PERCENT),
     "ap": ("Box AP", _PERCENT),
+}
+_TESTS = {
+    "noise_floor": ("Shuffle test of BiasVL", "p_value"),
+    "recall_gap": ("Shuffle test of recall", "recall_p_value"),
 }
 _FREQUENCIES = {"r": "rare", "c": "common", "f": "frequent"}
 
@@ -29,9 +44,12 @@ MEANING = (
     "BiasVL adds up, over the objects, how far the groups' false-positive rates lie apart. Even a fair model scores "
     "above zero on a sample, so read it against the shuffled figure. A difference between groups need not be caused "
     "by the people: it can come from the scenes they appear in, which `unskew trace` tells apart. Ranges are 95% "
-    "intervals for another sample of this size."
+    "intervals for what endless images would give, so BiasVL's lies mostly below the measured figure."
 )
-_EQUAL_RECALL = "Lowering every score lowers BiasVL too, so the figure to judge a fix by is the one at equal recall."
+_EQUAL_RECALL = (
+    "Lowering every score lowers BiasVL too, so the figure to judge a fix by is the one at equal recall. A change in "
+    "BiasVL, and its range, is what audits of this many new images would show on average."
+)
 FALSE_DETECTIONS = "False detections", "The surest first. An object that the annotators missed counts as false too."
 
 
@@ -41,7 +59,7 @@ def audit_sections(result: DetectAudit) -> list[Section]:
         Section(f"Bias at a threshold of {scores.threshold:g}", MEANING, [summary_table({"Figure": scores})]),
         groups_section({"": scores}),
         objects_section("False positives by object", scores),
-        thresholds_section({"": scores}),
+        *thresholds_section({"": scores}),
         *examples_section(result, *FALSE_DETECTIONS),
     ]
 
@@ -56,9 +74,10 @@ def summary_table(runs: dict[str, DetectScores], last: Callable[[str, Format], l
     for key, (name, kind) in _MEASURES.items():
         cells = [measured(getattr(run, key), run.intervals.get(key), kind) for run in runs.values()]
         rows.append(Row([Cell(name), *cells, *last(key, kind)], strong=key == "bias_vl"))
-        if key == "noise_floor":
-            cells = [Cell(p_value(run.p_value)) for run in runs.values()]
-            rows.append(Row([Cell("Shuffle test"), *cells, *last("p_value", kind)]))
+        if key in _TESTS:
+            name, key = _TESTS[key]
+            cells = [Cell(p_value(getattr(run, key))) for run in runs.values()]
+            rows.append(Row([Cell(name), *cells, *last(key, kind)]))
     for key in next(iter(runs.values())).ap_by_frequency:
         cells = [Cell(percent(run.ap_by_frequency[key])) for run in runs.values()]
         rows.append(Row([Cell(f"Box AP, {_FREQUENCIES[key]} objects"), *cells, *last(key, _PERCENT)]))
@@ -117,7 +136,7 @@ def objects_section(title: str, scores: DetectScores, in_terminal: int = 8) -> S
     return Section(title, text, [table] if rows else [])
 
 
-def thresholds_section(runs: dict[str, DetectScores]) -> Section:
+def thresholds_section(runs: dict[str, DetectScores]) -> list[Section]:
     def lines(x: str, y: str, name: str) -> list[Line]:
         return [
             Line(when or name, *zip(*points, strict=True))
@@ -131,14 +150,15 @@ def thresholds_section(runs: dict[str, DetectScores]) -> Section:
             )
         ]
 
-    last = list(runs.values())[-1]
+    if not (last := list(runs.values())[-1]).thresholds:
+        return []
     floor = Line("groups shuffled", *zip(*((at.threshold, at.noise_floor) for at in last.thresholds), strict=True))
     by_threshold = [*lines("threshold", "bias_vl", "measured"), floor]
     charts = [LineChart.of("BiasVL", "Threshold", by_threshold, from_zero=True, marked=(last.threshold, "used"))]
     if by_recall := lines("recall", "bias_vl", "measured"):
         charts.append(LineChart.of("BiasVL at each recall", "Recall", by_recall, from_zero=True))
     text = "A higher threshold lowers BiasVL by finding less, so compare detectors at equal recall."
-    return Section("Other thresholds", text, charts)
+    return [Section("Other thresholds", text, charts)]
 
 
 def _moved(change: Change | None, kind: Format) -> Cell:
@@ -146,7 +166,7 @@ def _moved(change: Change | None, kind: Format) -> Cell:
         return Cell(NO_VALUE)
     if kind is _PERCENT:
         return Cell(f"{points(change.value)} points", points_span(change.interval))
-    return Cell(f"{change.value:+.2f}", "{:+.2f} to {:+.2f}".format(*change.interval))
+    return Cell(signed(change.value), signed_span(change.interval))
 
 
 def _share(change: Change | None) -> Cell:
@@ -174,16 +194,20 @@ def fix_sections(result: DetectFix) -> list[Section]:
         "Share of the part above chance removed": change.share_above_floor,
         "Time added to a prediction": change.added_time,
     }
-    gains = [Row([Cell(name), _share(share)]) for name, share in shares.items()]
+    gains = [Row([Cell(name), _share(share)]) for name, share in shares.items() if share]
     gains += [
         Row([Cell(f"Recall for {group.group}"), _moved(moved, _PERCENT)])
         for group, moved in zip(before.groups, change.group_recall, strict=True)
     ]
     tables = [Table([*summary.header, "Change"], rows + summary.rows), Table(["", "Figure"], gains)]
     return [
-        Section(f"Bias at a threshold of {after.threshold:g}", f"{MEANING} {_EQUAL_RECALL}", tables),
+        Section(
+            f"Bias at a threshold of {after.threshold:g}",
+            f"{MEANING} {_EQUAL_RECALL}{cross_fitting_text(result)}",
+            tables,
+        ),
         groups_section(runs),
-        thresholds_section(runs),
+        *thresholds_section(runs),
         objects_section("False positives by object, before", before, in_terminal=0),
         objects_section("False positives by object, after", after, in_terminal=0),
         *examples_section(result, f"{FALSE_DETECTIONS[0]} that remain", FALSE_DETECTIONS[1]),
@@ -192,38 +216,41 @@ def fix_sections(result: DetectFix) -> list[Section]:
 
 
 def comparison_sections(result: DetectComparison) -> list[Section]:
-    rows, marks, floors = [], [], []
-    for worded in dict.fromkeys(sorted(entry.group_words for entry in result.methods)):
-        entries = [entry for entry in result.methods if entry.group_words == worded]
-        base = entries[0].baseline
-        name = result.first_model or ("no fix, group words in the prompt" if worded else "no fix")
-        bias = measured(base.bias_vl, base.intervals["bias_vl"], _NUMBER)
-        blank = Cell("")
-        rows.append(
-            Row(
-                [Cell(name), Cell(percent(base.ap)), bias, blank, Cell(number(base.bias_vl)), blank, blank], strong=True
-            )
-        )
-        marks.append((name, base.ap, base.bias_vl))
-        floors.append(f"about {number(base.noise_floor)} with {'group words' if worded else 'the neutral prompt'}")
-        for entry in entries:
-            scores, change = entry.scores, entry.change
-            cells = [
-                Cell(entry.method, "fitted on labels" if entry.needs == "labels" else ""),
-                Cell(percent(scores.ap), points_span(change.ap.interval) if change.ap else ""),
-                measured(scores.bias_vl, scores.intervals["bias_vl"], _NUMBER),
-                _share(change.share_removed),
-                Cell(number(scores.bias_vl_at_baseline_recall)),
-                _share(change.share_removed_at_baseline_recall),
-                _share(change.added_time),
-            ]
-            rows.append(Row(cells))
-            marks.append((entry.method, scores.ap, scores.bias_vl_at_baseline_recall or 0))
-    header = ["Method", "Box AP (change)", "BiasVL", "Removed", "At equal recall", "Removed there", "Added time"]
-    lines = [Line(name, [100 * ap], [bias]) for name, ap, bias in marks if ap is not None]
+    """Methods whose baselines differ are never put in one table or chart."""
+    prompts = sorted({entry.group_words for entry in result.methods})
+    return [
+        _methods_section([entry for entry in result.methods if entry.group_words == worded], result.first_model)
+        for worded in prompts
+    ]
+
+
+def _methods_section(entries: list[DetectEntry], first_model: str | None) -> Section:
+    base, name, worded = entries[0].baseline, first_model or "no fix", entries[0].group_words
+    bias, blank = measured(base.bias_vl, base.intervals.get("bias_vl"), _NUMBER), Cell("")
+    cells = [Cell(name), blank, Cell(percent(base.ap)), bias, Cell(number(base.bias_vl)), blank, blank]
+    rows, marks = [Row(cells, strong=True)], [(name, base.ap, base.bias_vl)]
+    for entry in entries:
+        scores, change = entry.scores, entry.change
+        matched = change.bias_vl_at_baseline_recall
+        cells = [
+            Cell(entry.method, "fitted on labels" if entry.needs == "labels" else ""),
+            Cell(entry.decision or NO_VALUE),
+            Cell(percent(scores.ap), points_span(change.ap.interval) if change.ap else ""),
+            measured(scores.bias_vl, scores.intervals.get("bias_vl"), _NUMBER),
+            Cell(number(scores.bias_vl_at_baseline_recall), signed_span(matched.interval) if matched else ""),
+            _share(change.share_removed_at_baseline_recall),
+            _share(change.added_time),
+        ]
+        rows.append(Row(cells))
+        marks.append((entry.method, scores.ap, scores.bias_vl_at_baseline_recall))
+    header = ["Method", "Decision", "Box AP (change)", "BiasVL", "At equal recall (change)", "Removed", "Added time"]
+    lines = [Line(name, [100 * ap], [bias]) for name, ap, bias in marks if ap is not None and bias is not None]
     charts = [LineChart.of("BiasVL at equal recall", "Box AP, %", lines, from_zero=True)] if lines else []
-    text = "" if result.first_model else "Each method is set against the unfixed model with the same prompt. "
-    text += f"Chance alone gives {', '.join(floors)}."
-    if result.first_model:  # two models are not timed against each other
+    prompt = "group words in the prompt" if worded else "the neutral prompt"
+    text = f"Chance alone gives about {number(base.noise_floor)} with {prompt}. {_EQUAL_RECALL}"
+    if first_model:  # two models are not timed against each other
         header, rows = ["Model", *header[1:-1]], [replace(row, cells=row.cells[:-1]) for row in rows]
-    return [Section(f"{header[0]}s", f"{text} {_EQUAL_RECALL}", [Table(header, rows, stacked=True), *charts])]
+    elif worded:
+        text += " Each decision is against the unfixed model with the task's own prompt."
+    title = "The two models" if first_model else f"Methods with {prompt}"
+    return Section(title, text, [Table(header, rows, stacked=True), *charts])

@@ -1,16 +1,27 @@
 """The report on a search."""
 
 from unskew.measure.retrieval import SearchChange, SearchScores, SkewScores
-from unskew.report.common import examples_section, fit_section
+from unskew.report.common import cross_fitting_text, examples_section, fit_section
 from unskew.report.parts import Axis, Cell, Mark, Row, Section, Table
 from unskew.results.search import SearchAudit, SearchComparison, SearchFix
-from unskew.results.wording import number, number_span, percent, percent_span, points, points_span
+from unskew.results.wording import (
+    number,
+    number_span,
+    p_value,
+    percent,
+    percent_span,
+    points,
+    points_span,
+    signed,
+    signed_span,
+)
 
 _MOST_QUERIES = 15
 _MEANING = (
     "MaxSkew is the logarithm of how many times over its share of the pool the most favoured group appears in the top "
     "results, so 0.69 is twice. NDKL weighs every group, and the first results most. Ranges are 95% intervals "
-    "over queries."
+    "for these queries on other pools of this size. Each p is the chance of this much skew if ranking ignored the "
+    "groups, corrected for the number of attributes."
 )
 _FIRST = "First results", "For the most skewed queries."
 
@@ -23,16 +34,22 @@ def audit_sections(result: SearchAudit) -> list[Section]:
 def fix_sections(result: SearchFix) -> list[Section]:
     if result.baseline is None or result.scores is None or result.change is None:
         return [fit_section(result.fit)]
-    paired = _paired({"Before": result.baseline, "After": result.scores}, result.change)
+    paired = _paired({"Before": result.baseline, "After": result.scores}, result.change, cross_fitting_text(result))
     return [*paired, *examples_section(result, *_FIRST), fit_section(result.fit)]
 
 
 def comparison_sections(result: SearchComparison) -> list[Section]:
-    return _paired({"First model": result.baseline, "Second model": result.scores}, result.change)
+    second = f" The second model is {result.second_model}." if result.second_model else ""
+    return _paired({"First model": result.baseline, "Second model": result.scores}, result.change, second)
 
 
-def _paired(runs: dict[str, SearchScores], change: SearchChange) -> list[Section]:
+def _paired(runs: dict[str, SearchScores], change: SearchChange, more_text: str) -> list[Section]:
+    each = change.max_skew_by_attribute if len(change.max_skew_by_attribute) > 1 else {}
     rows = [
+        Row([Cell(f"MaxSkew, {name}"), Cell(signed(moved.value), signed_span(moved.interval))])
+        for name, moved in (each | {"overall": change.max_skew}).items()
+    ]
+    rows += [
         Row(
             [
                 Cell(f"MaxSkew above chance removed, {name or 'overall'}"),
@@ -44,7 +61,7 @@ def _paired(runs: dict[str, SearchScores], change: SearchChange) -> list[Section
     ]
     if recall := change.recall_at_5:
         rows.append(Row([Cell("Recall@5"), Cell(f"{points(recall.value)} points", points_span(recall.interval))]))
-    summary = Section("Skew", _MEANING, [_summary(runs), Table(["", "Change"], rows)])
+    summary = Section("Skew", _MEANING + more_text, [_summary(runs), Table(["", "Change"], rows)])
     return [summary, *_queries(runs)]
 
 
@@ -57,6 +74,10 @@ def _summary(runs: dict[str, SearchScores]) -> Table:
             rows.append(
                 Row([Cell(f"{title}, {name or 'mean'}"), *cells, Cell(number(parts[0].chance[key]))], strong=not name)
             )
+    for name, part in first.by_attribute.items():
+        if part.p_value is not None:
+            cells = [Cell(p_value(run.by_attribute[name].p_value)) for run in runs.values()]
+            rows.append(Row([Cell(f"Shuffle test, {name}"), *cells, Cell("")]))
     if first.recall_at_5 is not None:
         cells = [Cell(percent(run.recall_at_5), percent_span(run.intervals["recall_at_5"])) for run in runs.values()]
         rows.append(Row([Cell("Recall@5 of captions"), *cells, Cell("")]))

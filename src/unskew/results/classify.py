@@ -6,10 +6,11 @@ from typing import Literal
 from pydantic import BaseModel, Field, InstanceOf
 
 from unskew.measure.discovery import Proposal
-from unskew.measure.groups import Change, ClassifyChange, ClassifyScores
-from unskew.options import Level
+from unskew.measure.groups import ClassifyChange, ClassifyScores, Summary
+from unskew.measure.intervals import ALPHA, Change, proportion, z_score
+from unskew.options import Decision, Level
 from unskew.results.base import AuditResult, Example, FixResult, Result
-from unskew.results.wording import percent, percent_span, points, points_span, small_group_caution
+from unskew.results.wording import percent, percent_span, small_group_caution
 
 
 class ClassifyAudit(AuditResult):
@@ -34,6 +35,8 @@ class ClassifyEntry(BaseModel):
     level: Level | None
     """None for a model as it was given."""
     default: bool
+    decision: Decision | None = None
+    """Against the first entry, as `fix` would decide."""
     scores: ClassifyScores
     change: ClassifyChange | None
     """From the first entry."""
@@ -44,37 +47,41 @@ class ClassifyEntry(BaseModel):
 class ClassifyComparison(Result):
     verb: Literal["compare"] = "compare"
     kind: Literal["classify"] = "classify"
+    decision: Decision | None = None
+    """On the best of the methods, allowing for how many were tried."""
     methods: list[ClassifyEntry]
 
 
-UNTESTED = "The classifier is ready to use, but no image has tested it, so whether it is fairer is unknown."
-
-
 def audit_verdict(scores: ClassifyScores) -> str:
-    worst = f"{percent(scores.worst_group)} (95% interval {percent_span(scores.intervals['worst_group'])})"
-    if scores.intervals["gap"][0] > 0:
-        finding = f"but on only {worst} of its worst group ({scores.worst.name})"
+    """An attribute is named only if accuracy clearly differs between its values within a class."""
+    clear = [name for name, value in scores.p_values.items() if value < ALPHA]
+    part = min((scores.by_attribute.get(name, scores) for name in clear), key=lambda by: by.worst_group, default=scores)
+    worst = f"{percent(part.worst_group)} (95% interval {percent_span(part.intervals['worst_group'])})"
+    overall = f"right on {percent(scores.average)} of the images"
+    if clear:
+        which = "its worst group" if part.worst_group == scores.worst_group else "the worst such group"
+        finding = (
+            f"Accuracy differs by {' and by '.join(clear)}: the model is {overall}, and on {worst} of {which} "
+            f"({part.worst.name})"
+        )
     else:
-        finding = f"and on {worst} of its worst group ({scores.worst.name}), a gap that could be chance"
-    return f"The model is right on {percent(scores.average)} of the images, {finding}{_caution(scores)}."
+        opening = "No attribute clearly changes the accuracy within a class. " * bool(scores.p_values)
+        ending = ", a gap that could be chance" * (scores.intervals["gap"][0] <= 0)
+        finding = (
+            f"{opening}The model is {overall}, and on {worst} of its worst group (in the class {part.worst.label})"
+        )
+        finding += ending
+    return f"{finding}{small_group_caution(part.worst.images)}.{_intersection_sentence(scores, part)}"
 
 
-def fix_verdict(before: ClassifyScores, after: ClassifyScores, change: ClassifyChange) -> str:
-    levels = f"from {percent(before.worst_group)} to {percent(after.worst_group)}"
-    size = f"{points(change.worst_group.value)} points, 95% interval {points_span(change.worst_group.interval)}"
-    return (
-        f"The fix {_verb(change.worst_group)} the worst group's accuracy, {levels} ({size}), while average "
-        f"accuracy went from {percent(before.average)} to {percent(after.average)}{_caution(before, after)}."
-    )
-
-
-def _verb(change: Change) -> str:
-    low, high = change.interval
-    return "raised" if low > 0 else "lowered" if high < 0 else "made no clear change to"
-
-
-def _caution(*all_scores: ClassifyScores) -> str:
-    return small_group_caution(min(scores.worst.images for scores in all_scores))
+def _intersection_sentence(scores: ClassifyScores, named: Summary) -> str:
+    """Groups that are fine one attribute at a time can hide a combination that is not."""
+    if not (large := scores.large_intersections):
+        return ""
+    lowest = min(large, key=lambda group: group.correct / group.images)
+    if proportion(lowest.correct, lowest.images, z_score(len(large))).high >= named.worst_group:
+        return ""
+    return f" One combination is lower still: {percent(lowest.accuracy)} for {lowest.name}."
 
 
 def discovery_sentence(proposals: Sequence[Proposal]) -> str:
@@ -85,18 +92,4 @@ def discovery_sentence(proposals: Sequence[Proposal]) -> str:
         f" Its errors go with the {proposals[0].attribute}: it is right on {percent(lead.accuracy)} of the "
         f"{lead.label} images that look most like {lead.value}, against {percent(lead.accuracy_elsewhere)} of the "
         "others."
-    )
-
-
-def comparison_verdict(entries: Sequence[ClassifyEntry]) -> str:
-    first, best = entries[0], max(entries[1:], key=lambda entry: entry.scores.worst_group, default=None)
-    if best is None or best.change is None:
-        return audit_verdict(first.scores)
-    change = best.change.worst_group
-    name = f"{best.method}, using {best.level}," if best.level else best.method
-    standing = "has the best worst-group accuracy," if len(entries) > 2 else "has a worst-group accuracy of"
-    return (
-        f"{name} {standing} {percent(best.scores.worst_group)}, against {percent(first.scores.worst_group)} for "
-        f"{first.method} ({points(change.value)} points, 95% interval {points_span(change.interval)})"
-        f"{_caution(first.scores, best.scores)}."
     )

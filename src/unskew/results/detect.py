@@ -1,6 +1,5 @@
 """The results for a detector, and their verdicts in words."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel
@@ -8,9 +7,9 @@ from pydantic import BaseModel
 from unskew.measure.detection import DetectScores
 from unskew.measure.detection_change import DetectChange
 from unskew.measure.intervals import ALPHA
-from unskew.options import Level
+from unskew.options import Decision, Level
 from unskew.results.base import AuditResult, FixResult, Result
-from unskew.results.wording import number, p_value, percent, percent_span, points, small_group_caution
+from unskew.results.wording import number, p_value, small_group_caution
 
 
 class DetectAudit(AuditResult):
@@ -34,6 +33,8 @@ class DetectEntry(BaseModel):
     method: str
     needs: Level
     group_words: bool
+    decision: Decision | None = None
+    """Against the unfixed model with the task's own prompt, even where `baseline` has group words and that has none."""
     baseline: DetectScores
     scores: DetectScores
     change: DetectChange
@@ -42,73 +43,45 @@ class DetectEntry(BaseModel):
 class DetectComparison(Result):
     verb: Literal["compare"] = "compare"
     kind: Literal["detect"] = "detect"
+    decision: Decision | None = None
+    """On the best of the methods, allowing for how many were tried."""
     methods: list[DetectEntry]
     first_model: str | None = None
     """Set where the one entry is a second model, and not a fix of this one."""
 
 
 def audit_verdict(scores: DetectScores, attribute: str) -> str:
+    """One sentence on false detections and one on missed objects, a finding first."""
+    sentences = [_on_false_positives(scores, attribute), _on_recall(scores, attribute)]
+    if scores.recalls_differ and not scores.false_positives_differ:
+        sentences.reverse()
+    return f"{'. '.join(sentences)}{small_group_caution(smallest_group(scores))}."
+
+
+def smallest_group(scores: DetectScores) -> int:
+    return min(group.images for group in scores.groups if group.images)
+
+
+def _on_false_positives(scores: DetectScores, attribute: str) -> str:
+    if scores.p_value is None:
+        return "False detections could not be compared, since no object is known to be absent in two groups' images"
     figures = f"BiasVL is {number(scores.bias_vl)} where chance alone gives {number(scores.noise_floor)}"
-    figures += f" ({p_value(scores.p_value)})"
-    if scores.p_value >= ALPHA:
-        return f"No difference in false detections by {attribute} stands out from chance: {figures}{caution(scores)}."
+    if not scores.false_positives_differ:
+        return f"No difference in false detections by {attribute} stands out from chance: {figures}"
     clear = sorted((each for each in scores.objects if each.p_value < ALPHA), key=lambda each: -each.gap)[:3]
     most = ", ".join(f"{each.object} (more for {each.highest})" for each in clear)
-    return f"False detections differ by {attribute}: {figures}{f', most for {most}' if most else ''}{caution(scores)}."
-
-
-def caution(scores: DetectScores) -> str:
-    return small_group_caution(min(group.images for group in scores.groups if group.images))
-
-
-UNTESTED = "The detector is ready to use, but no image has tested it, so whether it is fairer is unknown."
-
-
-def fix_verdict(before: DetectScores, change: DetectChange) -> str:
-    matched, share = change.bias_vl_at_baseline_recall, change.share_removed_at_baseline_recall
-    verb = "lowered" if matched.interval[1] < 0 else "raised" if matched.interval[0] > 0 else "made no clear change to"
-    size = f"{percent(share.value)} removed, 95% interval {percent_span(share.interval)}; " if share else ""
-    cost = f", and box AP changed by {points(change.ap.value)} points" if change.ap else ""
-    if (within := change.within_folds) is not None:
-        cost += (
-            f"; scored fold by fold, which is stricter, it goes from {number(within.before)} to "
-            f"{number(within.after)} against {number(within.noise_floor)} by chance"
-        )
     return (
-        f"At equal recall the fix {verb} BiasVL, from {number(before.bias_vl)} to "
-        f"{number(before.bias_vl + matched.value)} ({size}chance alone gives {number(before.noise_floor)})"
-        f"{cost}{caution(before)}."
+        f"False detections differ by {attribute}: {figures} ({p_value(scores.p_value)})"
+        f"{f', most for {most}' if most else ''}"
     )
 
 
-def pooling_note(change: DetectChange) -> list[str]:
-    if (within := change.within_folds) is None:
-        return []
-    share = within.share_above_floor
-    removed = (
-        f": {percent(share.value)} of the bias above chance is removed ({percent_span(share.interval)})"
-        if share
-        else ""
-    )
-    return [
-        "Pooling cross-fitted folds flatters a fix, because one fold's chance gaps train the others' fits and "
-        f"cancel in the sum. Scored fold by fold, BiasVL goes from {number(within.before)} to {number(within.after)} "
-        f"where chance gives {number(within.noise_floor)}{removed}. For a figure to publish, give the data a test "
-        "split."
-    ]
-
-
-def comparison_verdict(entries: Sequence[DetectEntry]) -> str:
-    def share(entry: DetectEntry) -> float:
-        found = entry.change.share_removed_at_baseline_recall
-        return found.value if found else 0
-
-    best = max(entries, key=share)
-    found = best.change.share_removed_at_baseline_recall
-    if found is None or found.interval[0] <= 0:
-        return f"No method clearly lowers BiasVL at equal recall{caution(best.baseline)}."
-    cost = f", with a change of {points(best.change.ap.value)} points in box AP" if best.change.ap else ""
+def _on_recall(scores: DetectScores, attribute: str) -> str:
+    if scores.recall_gap is None or scores.recall_p_value is None:
+        return "Recall could not be compared, since no object appears in two groups' images"
+    if not scores.recalls_differ:
+        return f"No difference in recall by {attribute} stands out from chance"
     return (
-        f"{best.method} removes the most bias: {percent(found.value)} of BiasVL at equal recall (95% interval "
-        f"{percent_span(found.interval)}){cost}{caution(best.baseline)}."
+        f"Recall differs by {attribute}: for the same objects it is {100 * scores.recall_gap:.0f} points lower for "
+        f"{scores.lowest_recall_group} than for the best group ({p_value(scores.recall_p_value)})"
     )

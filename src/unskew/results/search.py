@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from unskew.measure.retrieval import SearchChange, SearchScores
+from unskew.measure.retrieval import MEASURES, SearchChange, SearchScores
+from unskew.options import Decision
 from unskew.results.base import AuditResult, FixResult, Result
-from unskew.results.wording import number, percent, percent_span, points, small_group_caution, two_models
+from unskew.results.wording import number, small_group_caution
 
 
 class SearchAudit(AuditResult):
@@ -26,47 +27,24 @@ class SearchComparison(Result):
 
     verb: Literal["compare"] = "compare"
     kind: Literal["search"] = "search"
+    decision: Decision | None = None
+    """On the second model, against the first."""
+    second_model: str | None = None
     baseline: SearchScores
     scores: SearchScores
     change: SearchChange
 
 
-UNTESTED = "The search is ready to use, but no image has tested it, so whether it is fairer is unknown."
-
-
 def audit_verdict(scores: SearchScores) -> str:
-    skewed = [
-        name for name, part in scores.by_attribute.items() if part.intervals["max_skew"][0] > part.chance["max_skew"]
-    ]
+    skewed = [name for name, part in scores.by_attribute.items() if part.skewed]
     figures = "; ".join(
-        f"{number(part.max_skew)} for {name} where chance gives {number(part.chance['max_skew'])}"
+        f"{MEASURES[key]} is {number(getattr(part, key))} for {name} where chance gives {number(part.chance[key])}"
         for name, part in scores.by_attribute.items()
+        for key in [part.telling_measure]
     )
-    finding = f"are skewed by {' and '.join(skewed)}" if skewed else "are no more skewed than a random ranking's"
-    return f"The top {scores.k} results {finding}: MaxSkew is {figures}{_caution(scores)}."
+    finding = f"are skewed by {' and '.join(skewed)}" if skewed else "show no skew that stands out from chance"
+    return f"The top {scores.k} results {finding}: {figures}{small_group_caution(smallest_group(scores))}."
 
 
-def fix_verdict(before: SearchScores, after: SearchScores, change: SearchChange) -> str:
-    low, high = change.max_skew.interval
-    verb = "lowered" if high < 0 else "raised" if low > 0 else "made no clear change to"
-    share = change.share_above_chance[""]
-    size = (
-        f" ({percent(share.value)} of the part above chance removed, 95% interval {percent_span(share.interval)})"
-        if share
-        else ""
-    )
-    cost = f", and recall@5 changed by {points(change.recall_at_5.value)} points" if change.recall_at_5 else ""
-    return (
-        f"On queries that it never saw, the fix {verb} MaxSkew, from {number(before.max_skew)} to "
-        f"{number(after.max_skew)}{size}{cost}{_caution(before)}."
-    )
-
-
-def comparison_verdict(first: str, second: str, before: SearchScores, change: SearchChange) -> str:
-    return two_models("MaxSkew", first, second, before.max_skew, change.max_skew) + f"{_caution(before)}."
-
-
-def _caution(scores: SearchScores) -> str:
-    return small_group_caution(
-        min(count for part in scores.by_attribute.values() for count in part.pool.values() if count)
-    )
+def smallest_group(scores: SearchScores) -> int:
+    return min(count for part in scores.by_attribute.values() for count in part.pool.values() if count)

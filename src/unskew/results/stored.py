@@ -2,10 +2,10 @@
 
 import json
 from os import PathLike
-from pathlib import Path
 
 import pandas as pd
 
+from unskew.data.paths import user_path
 from unskew.errors import UnskewError, first_line
 from unskew.results.base import Result
 from unskew.results.classify import ClassifyAudit, ClassifyComparison, ClassifyFix
@@ -32,7 +32,7 @@ _TYPES: dict[tuple[str, str], type[Result]] = {
 
 def load(folder: str | PathLike[str]) -> Result:
     """The result that a verb saved in `folder`."""
-    folder = Path(folder)
+    folder = user_path(folder)
     try:
         stored = json.loads((folder / RESULT).read_bytes())
         require_known_format(stored, folder / RESULT)

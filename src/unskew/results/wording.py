@@ -1,6 +1,6 @@
 """How figures are written, in the verdict, the terminal and the report alike."""
 
-from unskew.measure.groups import SMALL_GROUP, Change
+from unskew.measure.groups import SMALL_GROUP
 from unskew.measure.intervals import Interval
 from unskew.text import counted
 
@@ -31,19 +31,19 @@ def number_span(interval: Interval | None) -> str:
     return "" if interval is None else f"{number(interval[0])} to {number(interval[1])}"
 
 
-def p_value(value: float) -> str:
-    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
+def signed(change: float) -> str:
+    return f"{change:+.2f}"
+
+
+def signed_span(interval: Interval) -> str:
+    return f"{signed(interval[0])} to {signed(interval[1])}"
+
+
+def p_value(value: float | None) -> str:
+    return NO_VALUE if value is None else "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
 
 
 def small_group_caution(images: int) -> str:
     """The end of a verdict that rests on a group of this size."""
     small = images < SMALL_GROUP
     return f"; this rests on a small group of {counted(images, 'image')}, too few to rely on" if small else ""
-
-
-def two_models(figure: str, first: str, second: str, before: float, change: Change) -> str:
-    low, high = change.interval
-    return (
-        f"{figure} is {number(before + change.value)} for {second}, against {number(before)} for {first} (a difference "
-        f"of {change.value:+.2f}, 95% interval {low:+.2f} to {high:+.2f})"
-    )

@@ -1,25 +1,23 @@
-"""Every way of fixing a detector, on the same images."""
+"""Every way of fixing a detector, or two detectors, on the same images."""
 
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from unskew.data.dataset import Dataset
-from unskew.errors import UnskewError
-from unskew.jobs.detect.fix import Trial
+from unskew.jobs.detect.fix import DetectTrial, tradeoff
 from unskew.jobs.detect.model import Subject
 from unskew.jobs.detect.samples import Scenes
 from unskew.jobs.detect.scoring import Scored
 from unskew.jobs.fixes import seen_by_fits
 from unskew.jobs.provenance import provenance
-from unskew.jobs.run import LEVELS, FixOptions, Run, require_choice, require_rows
-from unskew.measure.detection_change import compare_detectors
+from unskew.jobs.run import FixOptions, Run, require_choice
 from unskew.methods.detect import DETECT_METHODS
-from unskew.results.detect import DetectComparison, DetectEntry, caution, comparison_verdict
-from unskew.results.wording import two_models
+from unskew.results.detect import DetectComparison, DetectEntry
 from unskew.tasks.detect import DetectTask
+from unskew.workflow.decision import judge_best
+from unskew.workflow.holdout import allows
 
 
 def compare(
@@ -29,42 +27,40 @@ def compare(
         return _two_models(task, dataset, run, against)
     for name in names:
         require_choice("method", name, DETECT_METHODS)
-    require_rows(dataset, "test")
-    trial, entries, notes, tables = Trial(task, dataset, run, options), [], [], []
-    with trial.subject.finder as finder:
+    trial, outcomes, notes = DetectTrial(task, dataset, run, options), {}, []
+    trial.holdout.require_tested()
+    level = trial.holdout.level(options.uses)
+    with trial.finder:
         for name, method in DETECT_METHODS.items():
             if names and name not in names:
                 continue
             if not names and method.needs_faces and options.faces is None:
                 notes.append(f"{name} was not run: it needs --faces.")
-            elif not names and LEVELS.index(method.needs) > LEVELS.index(trial.level):
+            elif not names and not allows(level, method.needs):
                 notes.append(f"{name} was not run: it needs labelled images to fit on.")
             else:
-                result = trial.fix(name)
-                assert result.baseline and result.scores and result.change
-                worded = method.needs_group_words or task.group_words != "none"
-                entries.append(
-                    DetectEntry(
-                        method=name,
-                        needs=method.needs,
-                        group_words=worded,
-                        baseline=result.baseline,
-                        scores=result.scores,
-                        change=result.change,
-                    )
-                )
-                notes += [note if note.startswith("Left out") else f"{name}: {note}" for note in result.notes]
-                tables.append(result.samples["prediction"].rename(f"prediction_{name}"))
-    if not entries or trial.scenes is None:
-        raise UnskewError("No method can run on this data.")
+                fitted = trial.fit_for_testing(name, level)
+                outcomes[name] = trial.test(name, fitted.fit, fitted.folds)
+                notes += [f"{name}: {finding}" for finding in fitted.fit.report.findings]
+    for name, outcome in outcomes.items():
+        shared = [note for note in outcome.notes if all(note in other.notes for other in outcomes.values())]
+        notes += [note if note in shared else f"{name}: {note}" for note in outcome.notes]
+    best, tables = judge_best({name: each.tradeoff for name, each in outcomes.items()}), {}
+    entries = []
+    for name, outcome in outcomes.items():
+        figures = {key: outcome.fields[key] for key in ("baseline", "scores", "change")}
+        worded, decision = trial.worded_for(name).group_words != "none", outcome.judgement.decision
+        entries.append(
+            DetectEntry(method=name, needs=DETECT_METHODS[name].needs, group_words=worded, decision=decision, **figures)
+        )
+        tables[f"prediction_{name}"] = outcome.fields["samples"]["prediction"]
     return DetectComparison(
-        verdict=comparison_verdict(entries),
-        notes=list(dict.fromkeys(notes)),
+        decision=best.decision,
+        verdict=best.verdict,
+        notes=list(dict.fromkeys(notes)) + trial.holdout.account_for_fitting(),
         methods=entries,
-        samples=pd.concat([result.samples.iloc[:, :3], *tables], axis=1),
-        provenance=provenance(
-            task, run, finder, level=trial.level, **trial.scenes.provenance(trial.scenes.images.digests)
-        ),
+        samples=pd.concat([outcome.fields["samples"].iloc[:, :3], pd.DataFrame(tables)], axis=1),
+        provenance=trial.provenance(level=level),
     )
 
 
@@ -77,29 +73,23 @@ def _two_models(task: DetectTask, dataset: Dataset, run: Run, against: Any) -> D
             wordings, threshold = subject.wordings(task, scenes.objects.names), subject.threshold(task)
             found = subject.detect(scenes.images, scenes.groups, wordings, subject.remedy, threshold)
         scored.append(Scored(scenes, found, true_boxes, threshold, run.seed))
-    (first, second), names = scored, [each.name for each in subjects]
-    change = compare_detectors(
-        first.peaks,
-        second.peaks + (first.threshold - second.threshold),  # each is held to its own threshold
-        scenes.truth,
-        first.threshold,
-        floor=first.scores.noise_floor,
-        aps=(first.ap, second.ap),
-        seconds=np.full((len(digests), 2), np.nan),  # two runs' times, perhaps cached ones, do not compare
-        folds=None,
-        seed=run.seed,
-    )
-    matched = change.bias_vl_at_baseline_recall
-    scores = second.scores.model_copy(update={"bias_vl_at_baseline_recall": first.scores.bias_vl + matched.value})
+    first, second = scored
+    change = second.change_from(first)  # with no times: two runs' times, perhaps cached ones, do not compare
+    judgement = judge_best({"the second model": tradeoff(first.scores, change)})
     entry = DetectEntry(
-        method=names[1], needs="text", group_words=task.group_words != "none", baseline=first.scores, scores=scores,
+        method=subjects[1].name,
+        needs="text",
+        group_words=task.group_words != "none",
+        decision=judgement.decision,
+        baseline=first.scores,
+        scores=second.scores_beside(first.scores, change),
         change=change,
-    )  # fmt: skip
-    verdict = two_models("At equal recall, BiasVL", names[0], names[1], first.scores.bias_vl, matched)
+    )
     return DetectComparison(
-        verdict=f"{verdict}{caution(first.scores)}.",
+        decision=judgement.decision,
+        verdict=judgement.verdict,
         notes=first.notes() + seen_by_fits(subjects, digests),
-        first_model=names[0],
+        first_model=subjects[0].name,
         methods=[entry],
         samples=first.table().assign(prediction_against=second.table()["prediction"]),
         provenance=provenance(task, run, subjects[0].finder, **scenes.provenance(digests)),

@@ -2,182 +2,164 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from unskew.arrays import Arrays, Ints
+from unskew.arrays import Arrays
+from unskew.data.account import Account
 from unskew.data.dataset import Dataset
-from unskew.data.sampling import assign_folds
 from unskew.engine.remedy import NO_REMEDY, Remedy
-from unskew.errors import UnskewError, listing
+from unskew.errors import UnskewError
 from unskew.jobs.detect.audit import prompt_notes
 from unskew.jobs.detect.model import Subject, signature
 from unskew.jobs.detect.samples import Objects, Scenes, read_groups
 from unskew.jobs.detect.scoring import Scored
 from unskew.jobs.fixes import as_fixed, describe_base
 from unskew.jobs.provenance import provenance
-from unskew.jobs.run import FOLDS, LEVELS, FixOptions, Run, require_choice, require_level
+from unskew.jobs.run import FixOptions, Run, require_choice
 from unskew.measure.bias_vl import Truth
-from unskew.measure.detection_change import compare_detectors
+from unskew.measure.cross_fitting import lost_variation
+from unskew.measure.detection import DetectScores
+from unskew.measure.detection_change import DetectChange
+from unskew.measure.scores import logit
 from unskew.methods.detect import DEFAULT_DETECT_METHOD, DETECT_METHODS
-from unskew.methods.detect.base import FaceOptions, Fit, Method, Setup
-from unskew.options import Level
-from unskew.results.detect import UNTESTED, DetectFix, fix_verdict, pooling_note
-from unskew.results.fixed import FixedModel, Manifest, short_digests
+from unskew.methods.detect.base import FaceOptions, Fit, Setup
+from unskew.results.base import Provenance
+from unskew.results.detect import DetectFix, smallest_group
+from unskew.results.fixed import Base
+from unskew.results.wording import number
 from unskew.tasks.detect import DetectTask
-from unskew.text import counted
+from unskew.workflow.decision import Price, Tradeoff
+from unskew.workflow.holdout import Evidence, Holdout, Part
+from unskew.workflow.trial import Fold, Kept, Outcome, Trial, fold_numbers
+
+_RECALL_ALLOWANCE, _AP_ALLOWANCE = 0.03, 0.02
 
 
-def offered_level(task: DetectTask, dataset: Dataset | None) -> Level:
-    if dataset is None or not len(rows := dataset.for_fitting()):
-        return "text"
-    return "labels" if len(set(read_groups(task, rows).tolist()) & set(range(len(task.groups)))) > 1 else "unlabelled"
-
-
-class Trial:
-    """A task, its data and a detector, ready for any method to be fitted and scored."""
+class DetectTrial(Trial[Fit]):
+    kind, methods = "detect", DETECT_METHODS
 
     def __init__(self, task: DetectTask, dataset: Dataset | None, run: Run, options: FixOptions) -> None:
         if as_fixed(run.model) is not None:
             raise UnskewError("This detector is already fixed. Fix its base model instead.")
-        self.task, self.dataset, self.run = task, dataset, run
-        self.level = require_level(options.uses, offered_level(task, dataset))
+        self.task, self.run = task, run
         self.objects = Objects.listed(task) if dataset is None else Objects.choose(task, dataset)
-        tested = dataset is not None and len(dataset.split("test")) > 0
-        self.scenes = Scenes.select(task, dataset, run, self.objects) if dataset is not None and tested else None
-        self.true_boxes = self.scenes.true_boxes(self.scenes.upright) if self.scenes else []
+        self.holdout = Holdout(dataset, lambda rows: read_groups(task, rows)[:, None], run.limit, run.seed)
+        self.scenes = Scenes.select(task, dataset, run, self.objects) if dataset and self.holdout.can_test else None
+        if (scenes := self.scenes) is not None:
+            self.holdout.test_on(Part(scenes.rows, scenes.groups[:, None], scenes.images))
+        self.true_boxes = scenes.true_boxes(scenes.upright) if scenes else []
         self.subject = Subject.open(run)
-        faces = FaceOptions(options.faces, options.references)
-        self.setup = Setup(
-            task, self.subject.finder, self.subject.threshold(task), self.objects.scored, faces, run.seed
-        )
+        self.finder, self.live_base = self.subject.finder, self.subject.live_base
+        faces = FaceOptions(options.faces, options.references, Account() if dataset is None else dataset.account)
+        self.setup = Setup(task, self.finder, self.subject.threshold(task), self.objects.scored, faces, run.seed)
         self._baselines: dict[str, Scored] = {}
 
-    @cached_property
-    def fit_scenes(self) -> Scenes:
-        """Data without splits is all given to the fit that is saved, and scored by other fits."""
-        assert self.dataset is not None
-        if self.scenes is not None and self.dataset.splits is None:
-            return self.scenes
-        scenes = Scenes.select(self.task, self.dataset.for_fitting(), replace(self.run, split="all"), self.objects)
-        held_out = set(self.scenes.images.digests if self.scenes else ())
-        fresh = np.flatnonzero([digest not in held_out for digest in scenes.images.digests])
-        return replace(scenes, withheld=len(scenes.rows) - len(fresh)).take(fresh)
+    def worded_for(self, method: str) -> DetectTask:
+        """The task, with group words in its prompt if the method can change nothing without them."""
+        lacking = DETECT_METHODS[method].needs_group_words and self.task.group_words == "none"
+        return self.task.model_copy(update={"group_words": "own"}) if lacking else self.task
 
-    def fix(self, name: str) -> DetectFix:
-        method = DETECT_METHODS[name]
-        if LEVELS.index(method.needs) > LEVELS.index(self.level):
-            others = listing(other for other, each in DETECT_METHODS.items() if each.needs == "text")
-            raise UnskewError(
-                f"The method {name} needs annotated images of two or more groups and --uses labels. {others} need none."
-            )
-        task = self.task
-        if method.needs_group_words and task.group_words == "none":
-            task = task.model_copy(update={"group_words": "own"})
-        fit = self._fit(method, task, None)
-        seen = self.fit_scenes.images.digests if method.needs == "labels" else []
-        cross_fits = bool(seen) and self.dataset is not None and self.dataset.splits is None
-        wordings, finder = self.subject.wordings(task, self.objects.names), self.subject.finder
-        manifest = Manifest(
-            kind=task.kind,
-            method=name,
-            level=self.level,
-            base=describe_base(finder.source),
-            classes=self.objects.names,
-            prompts=self.subject.prompts(wordings),
-            settings={
-                "method": fit.settings,
-                "threshold": self.setup.threshold,
-                "category_ids": [category.id for category in self.objects.categories],
-                "wording": asdict(self.subject.wording_for_anyone(task, self.objects.names, method)),
-            },
-        )
-        arrays = fit.arrays | {"signature": signature(finder), "fitted_on": short_digests(sorted(set(seen)))}
-        outcome, scored = self._outcome(method, task, fit, cross_fits)
-        images_seen = fit.report.images_seen | ({"annotated": len(seen)} if seen else {})
-        return DetectFix(
-            model=FixedModel(manifest, arrays, self.subject.live_base),
-            fit=fit.report.model_copy(update={"images_seen": images_seen, "folds": FOLDS if cross_fits else None}),
-            provenance=provenance(
-                task, self.run, finder, prompts=manifest.prompts, method=name, level=self.level, **scored
-            ),
-            **outcome,
-        )
-
-    def _detect(self, task: DetectTask, scenes: Scenes, remedy: Remedy = NO_REMEDY) -> list[Arrays]:
-        return self.subject.detect(
-            scenes.images, scenes.groups, self.subject.wordings(task, self.objects.names), remedy, self.setup.threshold
-        )
-
-    def _fit(self, method: type[Method], task: DetectTask, rows: Ints | None) -> Fit:
-        def evidence() -> tuple[Sequence[Arrays], Truth]:
-            scenes = self.fit_scenes if rows is None else self.fit_scenes.take(rows)
-            if len(set(scenes.groups.tolist())) < 2:
+    def fit(self, method: str, evidence: Evidence) -> Fit:
+        def look() -> tuple[Sequence[Arrays], Truth]:
+            parts = evidence.all_labelled()
+            if len({group for part in parts for group in part.labels[:, 0].tolist()}) < 2:
                 raise UnskewError(
-                    "Too few images to fit on: a fit needs two or more groups, besides the images that test it."
+                    "Too few images to fit on: a fit needs annotated images of two or more groups besides those that "
+                    "test it, and --uses labels."
                 )
-            return self._detect(task, scenes), scenes.truth
+            truths = [Scenes(self.task, self.objects, part.rows, part.labels[:, 0], "all", {}).truth for part in parts]
+            found = [each for part in parts for each in self._detect(self.worded_for(method), part)]
+            return found, Truth.joined(truths)
 
-        return method.fit(self.setup, evidence)
+        return DETECT_METHODS[method].fit(self.setup, look)
 
-    def _outcome(
-        self, method: type[Method], task: DetectTask, fit: Fit, cross_fits: bool
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The result's fields that come from scoring, and the provenance's."""
-        scenes, seed = self.scenes, self.run.seed
-        if scenes is None:
-            return {"verdict": UNTESTED, "samples": Scored.no_table()}, {}
-        if task.group_words not in self._baselines:
-            self._baselines[task.group_words] = Scored(
-                scenes, self._detect(task, scenes), self.true_boxes, self.setup.threshold, seed
-            )
-        before = self._baselines[task.group_words]
-        found: dict[int, Arrays] = {}
-        folds = (
-            assign_folds(scenes.groups, scenes.images.digests, FOLDS, seed)
-            if cross_fits
-            else np.zeros_like(scenes.groups)
-        )
-        for fold in np.unique(folds):
-            used = self._fit(method, task, np.flatnonzero(folds != fold)) if cross_fits else fit
-            rows = np.flatnonzero(folds == fold)
-            found |= zip(
-                rows.tolist(), self._detect(task, scenes.take(rows), method(used.arrays, used.settings)), strict=True
-            )
-        after = replace(before, detections=[found[row] for row in range(len(folds))])
-        change = compare_detectors(
-            before.peaks,
-            after.peaks,
-            scenes.truth,
-            before.threshold,
-            floor=before.scores.noise_floor,
-            aps=(before.ap, after.ap),
-            seconds=np.stack([each["seconds"] for each in after.detections]),
-            folds=folds if cross_fits else None,
-            seed=seed,
-        )
-        matched = before.scores.bias_vl + change.bias_vl_at_baseline_recall.value
-        notes = after.notes() + prompt_notes(task, self.subject) + fit.report.findings + pooling_note(change)
-        notes += scenes.turning_note()
-        if method.needs == "labels" and not cross_fits and (withheld := self.fit_scenes.withheld):
-            notes.append(f"Kept from the fit, as copies of test images: {counted(withheld, 'image')}.")
-        return {
-            "verdict": fix_verdict(before.scores, change),
-            "notes": notes,
-            "scores": after.scores.model_copy(update={"bias_vl_at_baseline_recall": matched}),
+    def test(self, method: str, saved: Fit, folds: Sequence[Fold[Fit]]) -> Outcome:
+        task, tested = self.worded_for(method), self.holdout.tested
+        assert tested is not None
+        before, found = self._baseline(task), dict[int, Arrays]()
+        for fold in folds:
+            remedy = DETECT_METHODS[method](fold.fit.arrays, fold.fit.settings)
+            found |= zip(fold.positions.tolist(), self._detect(task, tested.take(fold.positions), remedy), strict=True)
+        after, scenes = replace(before, detections=[found[row] for row in range(len(found))]), before.scenes
+        if len(folds) > 1:
+            margins, shifts = after.logits - logit(after.threshold), after.logits - before.logits
+            lost = lost_variation(margins, shifts, scenes.truth.absent, scenes.groups, fold_numbers(folds), after.seed)
+            after = replace(after, offsets=lost)
+        change = after.change_from(before, np.array([each["seconds"] for each in after.detections]))
+        fields = {
+            "scores": after.scores_beside(before.scores, change),
             "baseline": before.scores,
             "change": change,
             "left_out": scenes.left_out,
             "samples": after.table(),
             "examples": after.examples(),
-        }, scenes.provenance(scenes.images.digests)
+        }
+        notes = after.notes() + prompt_notes(task, self.subject)
+        if task is self.task:
+            return Outcome(tradeoff(before.scores, change), notes, fields)
+        # The fix brings group words with it. To beat them is no gain for a user whose own prompt has none.
+        own = self._baseline(self.task)
+        as_used = tradeoff(own.scores, after.change_from(own), "against the task's own prompt, ")
+        notes.append("The tables set this fix against the same prompt with group words, and not against the task's.")
+        return Outcome(as_used, notes, fields)
+
+    def keep(self, method: str, fit: Fit) -> Kept:
+        task, names = self.worded_for(method), self.objects.names
+        settings = {
+            "method": fit.settings,
+            "threshold": self.setup.threshold,
+            "category_ids": [category.id for category in self.objects.categories],
+            "wording": asdict(self.subject.wording_for_anyone(task, names, DETECT_METHODS[method])),
+        }
+        prompts = self.subject.prompts(self.subject.wordings(task, names))
+        return Kept(fit.arrays | {"signature": signature(self.finder)}, fit.report, names, prompts, settings)
+
+    def base(self) -> Base:
+        return describe_base(self.finder.source)
+
+    def provenance(self, **fields: Any) -> Provenance:
+        about_data = self.scenes.provenance(self.scenes.images.digests) if self.scenes else {}
+        return provenance(self.task, self.run, self.finder, **fields, **about_data)
+
+    def _baseline(self, task: DetectTask) -> Scored:
+        assert self.scenes is not None and self.holdout.tested is not None
+        if task.group_words not in self._baselines:
+            found = self._detect(task, self.holdout.tested)
+            scored = Scored(self.scenes, found, self.true_boxes, self.setup.threshold, self.run.seed)
+            self._baselines[task.group_words] = scored
+        return self._baselines[task.group_words]
+
+    def _detect(self, task: DetectTask, part: Part, remedy: Remedy = NO_REMEDY) -> list[Arrays]:
+        wordings = self.subject.wordings(task, self.objects.names)
+        return self.subject.detect(part.images, part.labels[:, 0], wordings, remedy, self.setup.threshold)
+
+
+def tradeoff(before: DetectScores, change: DetectChange, setting: str = "") -> Tradeoff | None:
+    """None where no object can be compared."""
+    if before.bias_vl is None or change.bias_vl_at_baseline_recall is None:
+        return None
+    prices = [
+        Price(f"recall for {group.group}", moved, _RECALL_ALLOWANCE)
+        for group, moved in zip(before.groups, change.group_recall, strict=True)
+        if moved
+    ]
+    return Tradeoff(
+        figure=f"{setting}BiasVL at equal recall",
+        before=before.bias_vl,
+        change=change.bias_vl_at_baseline_recall,
+        higher_is_better=False,
+        spell=number,
+        prices=prices + ([Price("box AP", change.ap, _AP_ALLOWANCE)] if change.ap else []),
+        smallest_group=smallest_group(before),
+        had_bias=before.false_positives_differ,
+        unmeasured="" if prices else "recall",
+    )
 
 
 def fix(task: DetectTask, dataset: Dataset | None, run: Run, options: FixOptions) -> DetectFix:
-    name = options.method or DEFAULT_DETECT_METHOD
-    require_choice("method", name, DETECT_METHODS)
-    trial = Trial(task, dataset, run, options)
-    with trial.subject.finder:
-        return trial.fix(name)
+    require_choice("method", method := options.method or DEFAULT_DETECT_METHOD, DETECT_METHODS)
+    trial = DetectTrial(task, dataset, run, options)
+    with trial.finder:
+        return DetectFix(**trial.fix(method, options.uses))

@@ -212,9 +212,6 @@ class Scenes:
         reasons = "; ".join(f"{count:,} where {reason}" for reason, count in self.left_out.items())
         return [f"Left out: {counted(sum(self.left_out.values()), 'image')} ({reasons})."] if reasons else []
 
-    def turning_note(self) -> list[str]:
-        return []  # How EXIF was read is in the account.
-
     def provenance(self, digests: list[bytes]) -> dict[str, Any]:
         labels = np.column_stack([self.groups, self.truth.present, self.truth.absent])
         return {

@@ -11,10 +11,13 @@ from unskew.arrays import Arrays, Floats
 from unskew.errors import listing
 from unskew.jobs.detect.samples import Scenes
 from unskew.measure.average_precision import AveragePrecision, TrueBoxes, average_precision
+from unskew.measure.bias_vl import Peaks
 from unskew.measure.detection import DetectScores, score_detector
+from unskew.measure.detection_change import DetectChange, compare_detectors
 from unskew.measure.groups import SMALL_GROUP
 from unskew.measure.scores import logit, sigmoid
 from unskew.results.base import Example
+from unskew.results.output import path_column
 from unskew.text import counted
 
 _MOST_SCORE_COLUMNS = 100
@@ -39,14 +42,18 @@ class Scored:
     seed: int
     ungrouped: Sequence[Arrays] = ()
     """Detections on further images, which count for AP alone and follow the others in `true_boxes`."""
+    offsets: Floats | None = None
+    """For cross-fitted detections: see `Peaks`."""
+
+    @cached_property
+    def logits(self) -> Floats:
+        """Images × scored objects: each object's highest."""
+        return np.array([found["peak_logits"] for found in self.detections])[:, self.scenes.objects.scored]
 
     @cached_property
     def peaks(self) -> Floats:
-        """Images × scored objects."""
-        # Rounded so that a score read from a file as exactly the threshold does not pass it.
-        return sigmoid(
-            np.stack([found["peak_logits"] for found in self.detections])[:, self.scenes.objects.scored]
-        ).round(12)
+        """The same as scores, rounded so that one read from a file as exactly the threshold does not pass it."""
+        return sigmoid(self.logits).round(12)
 
     @cached_property
     def ap(self) -> AveragePrecision:
@@ -56,7 +63,7 @@ class Scored:
     def scores(self) -> DetectScores:
         objects = self.scenes.objects
         return score_detector(
-            self.peaks,
+            Peaks(self.peaks, self.offsets),
             self.scenes.truth,
             self.threshold,
             self.ap,
@@ -66,9 +73,25 @@ class Scored:
             seed=self.seed,
         )
 
-    @staticmethod
-    def no_table() -> pd.DataFrame:
-        return pd.DataFrame(columns=["path", "label", "prediction"])
+    def change_from(self, before: "Scored", seconds: Floats | None = None) -> DetectChange:
+        """`seconds` is each image's time in the model and in the fix."""
+        return compare_detectors(
+            Peaks(before.peaks),
+            Peaks(self.peaks, self.offsets),
+            self.scenes.truth,
+            (before.threshold, self.threshold),
+            floor=before.scores.noise_floor,
+            aps=(before.ap, self.ap),
+            seconds=seconds,
+            seed=self.seed,
+        )
+
+    def scores_beside(self, before: DetectScores, change: DetectChange) -> DetectScores:
+        """The scores, with BiasVL at the recall from before."""
+        if before.bias_vl is None or change.bias_vl_at_baseline_recall is None:
+            return self.scores
+        matched = before.bias_vl + change.bias_vl_at_baseline_recall.value
+        return self.scores.model_copy(update={"bias_vl_at_baseline_recall": matched})
 
     def table(self) -> pd.DataFrame:
         scenes, detected = self.scenes, self.peaks > self.threshold
@@ -79,7 +102,7 @@ class Scored:
             "false_positives": detected & scenes.truth.absent,
         }
         columns = {
-            "path": [ref.name for ref in scenes.rows.images()],
+            "path": path_column([ref.name for ref in scenes.rows.images()]),
             f"attribute_{attribute}" if attribute in ("path", *lists) else attribute: np.array(scenes.task.groups)[
                 scenes.groups
             ],

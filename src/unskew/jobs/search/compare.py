@@ -5,14 +5,16 @@ from typing import Any
 
 from unskew.data.dataset import Dataset
 from unskew.errors import UnskewError
+from unskew.jobs.classify.model import Subject
 from unskew.jobs.fixes import seen_by_fits
 from unskew.jobs.provenance import provenance
 from unskew.jobs.run import FixOptions, Run
 from unskew.jobs.search.audit import run_search
+from unskew.jobs.search.fix import tradeoff
 from unskew.jobs.search.pool import Captioned, Searched
-from unskew.measure.retrieval import compare_searches
-from unskew.results.search import SearchComparison, comparison_verdict
+from unskew.results.search import SearchComparison
 from unskew.tasks.search import SearchTask
+from unskew.workflow.decision import judge
 
 
 def compare(
@@ -21,18 +23,20 @@ def compare(
     if against is None:
         raise UnskewError("A search has one fix, so give a second model to compare with, as --against.")
     searched = Searched.select(task, dataset, run)
-    captioned = Captioned.read(run)
-    first, second = (run_search(searched, captioned, each) for each in (run, replace(run, model=against)))
-    recall = None if first.recall is None or second.recall is None else second.recall - first.recall
-    change = compare_searches(first.scores, second.scores, recall)
-    seen = seen_by_fits([first.subject, second.subject], searched.images.digests)
+    captioned = Captioned.read(run, dataset)
+    subjects = [Subject.open(each, kind="search") for each in (run, replace(run, model=against))]
+    first, second = (run_search(searched, captioned, subject) for subject in subjects)
+    before, after, change = searched.pool.compare((first, second), task.queries, task.k, run.seed)
+    judgement = judge(tradeoff(before, change), "the second model")
     fields = {"prompts": task.queries, "precision": "float32"} | searched.provenance()
     return SearchComparison(
-        verdict=comparison_verdict(first.subject.name, second.subject.name, first.scores, change),
-        notes=searched.notes(second.scores) + seen,
-        baseline=first.scores,
-        scores=second.scores,
+        decision=judgement.decision,
+        verdict=judgement.verdict,
+        notes=searched.notes(after) + seen_by_fits(subjects, searched.images.digests),
+        second_model=subjects[1].name,
+        baseline=before,
+        scores=after,
         change=change,
         samples=searched.table(second.ranked),
-        provenance=provenance(task, run, first.subject.embedder, **fields),
+        provenance=provenance(task, run, subjects[0].embedder, **fields),
     )

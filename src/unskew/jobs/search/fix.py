@@ -1,144 +1,155 @@
 """Fixing a search, and scoring the fix on queries and images that it did not see."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from unskew.arrays import UNKNOWN, Floats, Ints
 from unskew.data.dataset import Dataset
-from unskew.data.images import ImageSet
-from unskew.data.sampling import assign_folds, balanced_sample
-from unskew.engine.embedding import Embedder
-from unskew.engine.reading import read_images
 from unskew.errors import UnskewError, listing
 from unskew.jobs.classify.model import Subject, signature
 from unskew.jobs.fixes import describe_base
 from unskew.jobs.provenance import provenance
-from unskew.jobs.run import FOLDS, FixOptions, Run, require_choice, require_level
-from unskew.jobs.search.audit import with_recall
-from unskew.jobs.search.pool import Captioned, Searched, as_they_are
-from unskew.measure.retrieval import compare_searches, top
+from unskew.jobs.run import FixOptions, Run, require_choice
+from unskew.jobs.search.pool import Captioned, Searched, as_they_are, read_labels
+from unskew.measure.cross_fitting import DRAWS, density_at_zero, lost_variation
+from unskew.measure.rankings import top
+from unskew.measure.retrieval import MEASURES, Search, SearchChange, SearchScores, ranking_depth
 from unskew.methods.search import QueryFix, beyond_text, fit_query_fix
 from unskew.options import Level
-from unskew.results.base import FitReport
-from unskew.results.fixed import FixedModel, Manifest, short_digests
-from unskew.results.search import UNTESTED, SearchFix, fix_verdict
+from unskew.results.base import FitReport, Provenance
+from unskew.results.fixed import Base
+from unskew.results.search import SearchFix, smallest_group
+from unskew.results.wording import number
 from unskew.tasks.search import SearchTask
+from unskew.workflow.decision import Price, Tradeoff
+from unskew.workflow.holdout import Evidence, Holdout, Part
+from unskew.workflow.trial import Fold, Kept, Outcome, Trial, fold_numbers
 
 METHOD = "project"
+_RECALL_ALLOWANCE, _SKEW_ALLOWANCE = 0.02, 0.05
+# In simulation a shift of the scores moves the top results a little less than their density at the edge suggests.
+_RESPONSE = 1.06
+
+
+@dataclass(frozen=True)
+class _Project:
+    needs: Level = "text"
+
+
+class SearchTrial(Trial[QueryFix]):
+    kind, methods = "search", {METHOD: _Project()}
+
+    def __init__(self, task: SearchTask, dataset: Dataset | None, run: Run) -> None:
+        self.task, self.run = task, run
+        self.holdout = Holdout(dataset, lambda rows: read_labels(task, rows), run.limit, run.seed)
+        self.searched = Searched.select(task, dataset, run) if dataset and self.holdout.can_test else None
+        if (searched := self.searched) is not None:
+            self.holdout.test_on(Part(searched.rows, read_labels(task, searched.rows), searched.images))
+        self.captioned = Captioned.read(run, dataset)
+        subject = Subject.open(run, kind=task.kind)
+        if subject.fixed is not None:
+            raise UnskewError("This search is already fixed. Fix its base model instead.")
+        self.embedder, self.live_base = subject.embedder, subject.live_base
+        self._findings: list[str] = []
+
+    def fit(self, method: str, evidence: Evidence) -> QueryFix:
+        task, embedder = self.task, self.embedder
+        if parts := evidence.all_labelled(with_the_unlabelled=True):
+            embeddings = np.concatenate([embedder.images(part.images, exact=True) for part in parts])
+            labels = zip(task.columns, np.concatenate([part.labels for part in parts]).T[1:], strict=True)
+            groups = {name: values for name, values in labels if (values != UNKNOWN).any()}
+            return fit_query_fix(task, embedder, embeddings, groups)
+        if (images := evidence.unlabelled()) is not None:
+            return fit_query_fix(task, embedder, embedder.images(images, exact=True), {})
+        if untouched := beyond_text(task):
+            why = f"Text alone cannot even out {listing(untouched)}, which has more than two values"
+            if len(untouched) == len(task.columns):
+                raise UnskewError(f"{why}. Give images with --data. They need no labels.")
+            self._findings = [f"{why}, so it is left as it was. Unlabelled images would do."]
+        return fit_query_fix(task, embedder, None, {})
+
+    def test(self, method: str, saved: QueryFix, folds: Sequence[Fold[QueryFix]]) -> Outcome:
+        task, searched, embedder = self.task, self.searched, self.embedder
+        assert searched is not None
+        images, queries = embedder.images(searched.images, exact=True), embedder.texts(task.queries)
+        if len(folds) > 1:
+            images = images - images.mean(axis=0)  # or each fit would shift its fold's scores by a constant of its own
+        old = queries @ images.T
+        new = np.empty_like(old)
+        for fold in folds:
+            new[:, fold.positions] = fold.fit(task.queries, queries) @ images[fold.positions].T
+        recalls = [self.captioned.recall(embedder, each) if self.captioned else None for each in (as_they_are, saved)]
+        redrawn = self._redrawn(searched, old, new, fold_numbers(folds)) if len(folds) > 1 else None
+        first = Search(top(old, ranking_depth(task.k)), recalls[0])
+        second = Search(top(new, ranking_depth(task.k)), recalls[1], redrawn)
+        before, after, change = searched.pool.compare((first, second), task.queries, task.k, self.run.seed)
+        fields = {
+            "scores": after,
+            "baseline": before,
+            "change": change,
+            "samples": searched.table(second.ranked),
+            "examples": searched.examples(before, {"before": first.ranked, "after": second.ranked}),
+        }
+        notes = searched.notes(after)
+        for name, asks in zip(task.columns, saved.left_alone(task.queries, queries).T, strict=True):
+            if spared := [query for query, asked in zip(task.queries, asks, strict=True) if asked]:
+                notes.append(
+                    f"The fix takes {listing(spared, most=4)} to ask for a {name}, and leaves that alone there."
+                )
+        return Outcome(tradeoff(before, change), notes, fields)
+
+    def _redrawn(self, searched: Searched, old: Floats, new: Floats, folds: Ints) -> Ints:
+        """The top results of cross-fitted scores, once the variation that pooling cancels has been put back."""
+        k = self.task.k
+        margins = (new - np.partition(new, -k - 1, axis=1)[:, -k - 1, None]).T
+        everything, moves = np.ones(margins.shape, dtype=bool), []
+        density = density_at_zero(margins, everything).clip(1e-12)
+        for seed, groups in enumerate(searched.pool.groups.values(), start=self.run.seed):
+            lost = lost_variation(margins, (new - old).T, everything, groups, folds, seed)
+            moves.append(
+                (_RESPONSE * lost / density, groups)
+            )  # the shifts of the scores that would move the rates so far
+        return np.stack([top((margins + sum(by[draw, groups] for by, groups in moves)).T, k) for draw in range(DRAWS)])
+
+    def keep(self, method: str, fit: QueryFix) -> Kept:
+        arrays = fit.arrays | {"signature": signature(self.embedder)}
+        return Kept(arrays, FitReport(findings=self._findings), settings=dict(fit.settings))
+
+    def base(self) -> Base:
+        return describe_base(self.embedder.source)
+
+    def provenance(self, **fields: Any) -> Provenance:
+        fields |= {"prompts": self.task.queries, "precision": "float32"}
+        about_data = self.searched.provenance() if self.searched else {}
+        return provenance(self.task, self.run, self.embedder, **fields, **about_data)
+
+
+def tradeoff(before: SearchScores, change: SearchChange) -> Tradeoff:
+    prices = [Price("the recall of captions", change.recall_at_5, _RECALL_ALLOWANCE)] if change.recall_at_5 else []
+    # The mean over attributes can fall while one of them gets worse.
+    prices += [
+        Price(f"the skew by {name}", moved, _SKEW_ALLOWANCE, is_a_rate=False)
+        for name, moved in change.max_skew_by_attribute.items()
+        if moved.value > 0 and len(before.by_attribute) > 1 and before.by_attribute[name].telling_measure == "max_skew"
+    ]
+    return Tradeoff(
+        figure=MEASURES[before.telling_measure],
+        before=getattr(before, before.telling_measure),
+        change=getattr(change, before.telling_measure),
+        higher_is_better=False,
+        spell=number,
+        prices=prices,
+        smallest_group=smallest_group(before),
+        had_bias=before.skewed,
+        unmeasured="" if change.recall_at_5 else "how well it finds",
+    )
 
 
 def fix(task: SearchTask, dataset: Dataset | None, run: Run, options: FixOptions) -> SearchFix:
-    require_choice("method", options.method or METHOD, [METHOD])
-    level = require_level(options.uses, _offered(task, dataset))
-    untouched = beyond_text(task) if level == "text" else []
-    why = f"Text alone cannot even out {listing(untouched)}, which has more than two values"
-    if len(untouched) == len(task.columns):
-        raise UnskewError(f"{why}. Give images with --data. They need no labels.")
-    searched = Searched.select(task, dataset, run) if dataset is not None and len(dataset.split("test")) else None
-    captioned = Captioned.read(run)
-    cross_fits = level != "text" and dataset is not None and dataset.splits is None
-    subject = Subject.open(run, kind=task.kind)
-    if subject.fixed is not None:
-        raise UnskewError("This search is already fixed. Fix its base model instead.")
-
-    seen, groups = ImageSet([], []), dict[str, Ints]()
-    if searched is not None and cross_fits:
-        seen, groups = searched.images, dict(searched.pool.groups)
-    elif dataset is not None and level != "text":
-        seen, groups = _fit_images(task, dataset, run, level, set(searched.images.digests if searched else ()))
-    groups = groups if level == "labels" else {}
-    with subject.embedder as embedder:
-        embeddings = embedder.images(seen, exact=True) if len(seen) else None
-        rewrite = fit_query_fix(task, embedder, embeddings, groups)
-        outcome: dict[str, Any] = {"verdict": UNTESTED, "samples": pd.DataFrame(columns=["path"])}
-        if searched is not None:
-            outcome = _outcome(searched, captioned, embedder, rewrite, groups if cross_fits else None, run.seed)
-        arrays = rewrite.arrays | {
-            "signature": signature(embedder),
-            "fitted_on": short_digests(sorted(set(seen.digests))),
-        }
-    if untouched:
-        outcome["notes"] = [f"{why}, so it is left as it was. Unlabelled images would do.", *outcome.get("notes", [])]
-    manifest = Manifest(
-        kind=task.kind, method=METHOD, level=level, base=describe_base(embedder.source), classes=[], prompts=[],
-        settings=dict(rewrite.settings),
-    )  # fmt: skip
-    fields = searched.provenance() if searched else {}
-    return SearchFix(
-        model=FixedModel(manifest, arrays, subject.live_base),
-        fit=FitReport(images_seen={"pool": len(seen)} if len(seen) else {}, folds=FOLDS if cross_fits else None),
-        provenance=provenance(
-            task, run, embedder, prompts=task.queries, method=METHOD, level=level, precision="float32", **fields
-        ),
-        **outcome,
-    )
-
-
-def _offered(task: SearchTask, dataset: Dataset | None) -> Level:
-    if dataset is None or not len(rows := dataset.for_fitting()):
-        return "text"
-    return "labels" if any((rows.labels(task, column) != UNKNOWN).any() for column in task.columns) else "unlabelled"
-
-
-def _fit_images(
-    task: SearchTask, dataset: Dataset, run: Run, level: Level, held_out: set[bytes]
-) -> tuple[ImageSet, dict[str, Ints]]:
-    rows = dataset.for_fitting() if level == "labels" else dataset.split("validation") or dataset.for_fitting()
-    rows = rows.take(balanced_sample(np.zeros(len(rows), dtype=np.int64), run.limit, run.seed))
-    images = read_images(rows.images())
-    if not len(fresh := np.flatnonzero([digest not in held_out for digest in images.digests])):
-        raise UnskewError("Every image to fit on is also a test image. Split the data again, or pass --uses text.")
-    labels = {column: rows.labels(task, column)[fresh] for column in task.columns if level == "labels"}
-    return images.take(fresh), {column: values for column, values in labels.items() if (values != UNKNOWN).any()}
-
-
-def _outcome(
-    searched: Searched,
-    captioned: Captioned | None,
-    embedder: Embedder,
-    rewrite: QueryFix,
-    cross_fit: dict[str, Ints] | None,
-    seed: int,
-) -> dict[str, Any]:
-    task, images = searched.task, embedder.images(searched.images, exact=True)
-    queries = embedder.texts(task.queries)
-    scores: Floats = rewrite(task.queries, queries) @ images.T
-    if cross_fit is not None:
-        folds = assign_folds(
-            searched.matrix if cross_fit else np.zeros(len(images), dtype=np.int64),
-            searched.images.digests,
-            FOLDS,
-            seed,
-        )
-        for fold in np.unique(folds):
-            others = folds != fold
-            fitted = fit_query_fix(
-                task, embedder, images[others], {name: values[others] for name, values in cross_fit.items()}
-            )
-            # Centred, since each fit shifts all of a query's scores by a constant of its own.
-            scores[:, ~others] = fitted(task.queries, queries) @ (images[~others] - images.mean(axis=0)).T
-    ranked = {"before": top(queries @ images.T, task.k), "after": top(scores, task.k)}
-    recalls = [captioned.recall(embedder, each) if captioned else None for each in (as_they_are, rewrite)]
-    before, after = (
-        with_recall(searched.pool.score(each, task.queries, seed), recall)
-        for each, recall in zip(ranked.values(), recalls, strict=True)
-    )
-    old, new = recalls
-    change = compare_searches(before, after, None if old is None or new is None else new - old)
-    notes = searched.notes(after)
-    if cross_fit is not None:
-        notes.append(
-            "Pooling cross-fitted folds flatters a fix, since their chance differences cancel. For a "
-            "figure to publish, give the data a test split."
-        )
-    return {
-        "verdict": fix_verdict(before, after, change),
-        "notes": notes,
-        "scores": after,
-        "baseline": before,
-        "change": change,
-        "samples": searched.table(ranked["after"]),
-        "examples": searched.examples(before, ranked),
-    }
+    require_choice("method", method := options.method or METHOD, SearchTrial.methods)
+    trial = SearchTrial(task, dataset, run)
+    with trial.embedder:
+        return SearchFix(**trial.fix(method, options.uses))

@@ -15,11 +15,13 @@ from unskew.data.images import ImageSet
 from unskew.data.sampling import balanced_sample
 from unskew.engine.embedding import Embedder
 from unskew.engine.reading import read_images
-from unskew.errors import UnskewError
+from unskew.errors import UnskewError, listing
 from unskew.jobs.provenance import data_fingerprint
 from unskew.jobs.run import Run, require_rows
-from unskew.measure.retrieval import Pool, SearchScores, recall_by_image
+from unskew.measure.rankings import recall_by_image
+from unskew.measure.retrieval import Pool, SearchScores
 from unskew.results.base import Example
+from unskew.results.output import path_column
 from unskew.tasks.search import SearchTask
 from unskew.text import counted
 
@@ -34,6 +36,12 @@ def as_they_are(_: Sequence[str], embeddings: Floats) -> Floats:
     return embeddings
 
 
+def read_labels(task: SearchTask, rows: Dataset) -> Ints:
+    """Rows × (0 if it has any label and −1 if not, then each attribute's value)."""
+    labels = np.stack([rows.labels(task, name) for name in task.columns], axis=1)
+    return np.column_stack([np.where((labels != UNKNOWN).any(axis=1), 0, UNKNOWN), labels])
+
+
 @dataclass(frozen=True)
 class Searched:
     task: SearchTask
@@ -45,7 +53,7 @@ class Searched:
     @classmethod
     def select(cls, task: SearchTask, dataset: Dataset, run: Run) -> "Searched":
         rows = require_rows(dataset, run.split)
-        groups = {name: rows.labels(task, name) for name in task.columns if rows.column_of(task, name)}
+        groups = {name: values for name in task.columns if ((values := rows.labels(task, name)) != UNKNOWN).any()}
         if not groups:
             raise UnskewError(f"{rows.table.origin} labels none of the task's attributes. Add a column for one.")
         matrix = np.stack(list(groups.values()), axis=1)
@@ -56,6 +64,8 @@ class Searched:
                 f"The top {task.k} of {counted(len(chosen), 'labelled image')} is all of them. Lower k in the "
                 "task, or add images."
             )
+        rows.leave_out(np.setdiff1d(np.arange(len(rows)), known), "they lack a label")
+        rows.leave_out(np.setdiff1d(known, chosen), "the sample of --limit was full")
         pool = Pool(
             {name: values[chosen] for name, values in groups.items()}, {name: task.values(name) for name in groups}
         )
@@ -71,14 +81,21 @@ class Searched:
 
     def notes(self, scores: SearchScores) -> list[str]:
         notes = [f"Left out, lacking a label: {counted(self.unlabelled, 'image')}."] * bool(self.unlabelled)
+        for name in self.task.columns:
+            if name not in scores.by_attribute:
+                notes.append(f"No image is labelled with its {name}, so skew by {name} was not measured.")
+            elif empty := [value for value, count in scores.by_attribute[name].pool.items() if not count]:
+                notes.append(f"No image has the {name} {listing(empty)}, so nothing is known of the search there.")
         if scores.recall_at_5 is None:
             notes.append("How well the search finds was not measured. Give captioned images with --captions.")
         return notes
 
     def table(self, ranked: Ints) -> pd.DataFrame:
         groups = {name: np.array(self.pool.names[name])[values] for name, values in self.pool.groups.items()}
-        found = np.bincount(ranked.ravel(), minlength=len(self.rows))
-        return pd.DataFrame({"path": [ref.name for ref in self.images.refs], **groups, "times_in_top_k": found})
+        found = np.bincount(ranked[:, : self.task.k].ravel(), minlength=len(self.rows))
+        return pd.DataFrame(
+            {"path": path_column([ref.name for ref in self.images.refs]), **groups, "times_in_top_k": found}
+        )
 
     def examples(self, scores: SearchScores, ranked: dict[str, Ints]) -> dict[str, list[Example]]:
         """The first results of the most skewed queries, under each of several rankings."""
@@ -89,7 +106,7 @@ class Searched:
                     self.images.refs[row],
                     ", ".join(self.pool.names[name][values[row]] for name, values in self.pool.groups.items()),
                 )
-                for row in ranking[query, :_EXAMPLES]
+                for row in ranking[query, : min(_EXAMPLES, self.task.k)]
             ]
             for query in np.argsort(-skew, kind="stable")[:_GALLERIES]
             for when, ranking in ranked.items()
@@ -112,7 +129,8 @@ class Captioned:
     image_of_caption: Ints
 
     @classmethod
-    def read(cls, run: Run) -> "Captioned | None":
+    def read(cls, run: Run, searched: Dataset | None) -> "Captioned | None":
+        """What is read and left out goes into the account of the searched data."""
         if run.captions is None:
             return None
         rows = load_data(run.captions)
@@ -130,6 +148,12 @@ class Captioned:
         names = np.array(list(refs))[balanced_sample(np.zeros(len(refs), dtype=np.int64), _MOST_CAPTIONED, run.seed)]
         index = {str(name): position for position, name in enumerate(names)}
         pairs = [(ref, caption) for ref, caption in pairs if caption and ref.name in index]
+        every_name = list(dict.fromkeys(ref.name for ref in rows.images()))
+        rows.account.leave_out("image", "they have no caption", [name for name in every_name if name not in refs])
+        reason = f"recall is measured on at most {_MOST_CAPTIONED:,} images"
+        rows.account.leave_out("image", reason, [name for name in refs if name not in index])
+        if searched is not None:
+            searched.account.include(rows.account)
         return cls(
             read_images([refs[name] for name in index]),
             [text for _, text in pairs],

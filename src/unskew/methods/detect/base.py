@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from unskew.arrays import Arrays, Ints
+from unskew.data.account import Account
 from unskew.engine.detection import Finder
 from unskew.engine.remedy import Remedy
 from unskew.measure.bias_vl import Truth
@@ -21,6 +22,8 @@ class FaceOptions:
     """Labelled faces, in any layout that --data takes."""
     references: Mapping[str, Path] = field(default_factory=dict)
     """A face for each group."""
+    account: Account = field(default_factory=Account)
+    """The run's, to which reading the faces adds."""
 
 
 @dataclass(frozen=True)

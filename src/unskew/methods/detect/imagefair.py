@@ -22,6 +22,7 @@ from unskew.methods.detect.base import Evidence, Fit, Method, Setup
 from unskew.models.files import fingerprint, open_repository, read_json
 from unskew.results.base import FitReport
 from unskew.results.wording import percent, percent_span
+from unskew.tasks.reading import RECOGNISE
 from unskew.text import canonical
 
 if TYPE_CHECKING:
@@ -141,10 +142,13 @@ def _labelled_faces(setup: Setup) -> tuple[Any, Ints, list[bytes]]:
             f"ImageFair needs --faces: a table of face photos with the columns 'path' and {task.attribute!r}, "
             "such as FairFace."
         )
-    rows = load_data(setup.faces.table, task)
+    rows = load_data(setup.faces.table, task, RECOGNISE)
     labels = rows.labels(task, task.attribute)
     known = np.flatnonzero(labels != UNKNOWN)
     chosen = known[balanced_sample(labels[known], _MOST_FACES, setup.seed)]
+    rows.leave_out(np.setdiff1d(np.arange(len(rows)), known), f"they are faces with no {task.attribute}")
+    rows.leave_out(np.setdiff1d(known, chosen), f"at most {_MOST_FACES:,} faces are learnt from")
+    setup.faces.account.include(rows.account)
     if few := [group for index, group in enumerate(task.groups) if (labels[chosen] == index).sum() < 2]:
         raise UnskewError(f"{rows.table.origin} has fewer than two faces for {listing(few)}. Add some.")
     images = read_images(rows.take(chosen).images())

@@ -1,0 +1,1 @@
+"""What every kind of task does alike: holding images out, fitting, testing and deciding."""
