@@ -1,0 +1,115 @@
+"""How often verdicts and intervals are wrong, on simulated models whose truth is known.
+
+Each run goes through `unskew.fix` or `unskew.compare`, with only the model stood in for. The runs are kept in
+--records, so a stopped measurement resumes, and the tables are printed from all that are there.
+"""
+
+import argparse
+import dataclasses
+import functools
+import json
+import os
+import zlib
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
+from pathlib import Path
+
+if __name__ == "__main__":
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # the runs themselves fill the cores
+
+import numpy as np
+from simulated.base import Record, Setting
+
+from unskew.measure.intervals import proportion
+
+_LAYOUTS = [
+    ((50, 50), False), ((50, 50), True), ((50, 500), False), ((50, 500), True), ((330, 330), False),
+    ((200, 200, 200), True), ((100,) * 5, False), ((2000, 2000), False),
+]  # fmt: skip
+SETTINGS = [
+    Setting(kind, case, sizes, splits)
+    for kind in ("classify", "search", "detect")
+    for case in ("fair", "biased", "twin")
+    for sizes, splits in _LAYOUTS
+    if case != "twin" or (not splits and max(sizes) < 2000)
+]
+# A share is printed only where there clearly is a bias, and a few runs say nothing of its coverage.
+_FEWEST_RUNS = 100
+
+
+@functools.cache
+def _world(setting, seed):
+    return import_module(f"simulated.{setting.kind}").World(setting, seed)
+
+
+def simulate(setting, run, world=0):
+    return _world(setting, world).run(seed=zlib.crc32(f"{setting}, {world}, {run}".encode()))
+
+
+def summarise(records):
+    """The rates that must stay low, each figure's coverage, and the mean claimed and true gains."""
+    coverage = defaultdict(list)
+    for record in records:
+        for figure, covered in record.covered.items():
+            coverage[figure].append(np.mean(covered))
+    return {
+        "found bias": np.mean([record.found_bias for record in records]),
+        "better": np.mean([record.decision == "better" for record in records]),
+        "falsely better": np.mean([record.decision == "better" and not record.helps for record in records]),
+        "falsely worse": np.mean([record.decision == "worse" and not record.harms for record in records]),
+        "claimed": np.mean([record.claimed_gain for record in records]),
+        "true": np.mean([record.true_gain for record in records]),
+        "coverage": {
+            name: np.mean(runs) for name, runs in coverage.items() if len(runs) >= min(_FEWEST_RUNS, len(records))
+        },
+    }
+
+
+def print_tables(records):
+    found = {setting: summarise(runs) for setting, runs in records.items() if runs}
+    columns = ["found bias", "better", "falsely better", "falsely worse", "claimed", "true"]
+    print(f"| Setting | Runs | {' | '.join(columns)} | Lowest coverage |\n|{'---|' * (len(columns) + 3)}")
+    for setting, summary in found.items():
+        figure = min(summary["coverage"], key=summary["coverage"].get)
+        cells = " | ".join(f"{100 * summary[column]:.1f}" for column in columns)
+        print(f"| {setting} | {len(records[setting])} | {cells} | {100 * summary['coverage'][figure]:.1f}, {figure} |")
+    print(f"\n| Kind | Interval | Mean coverage | Lowest | Its own 95% interval | In the setting |\n|{'---|' * 6}")
+    by_figure = defaultdict(dict)
+    for setting, summary in found.items():
+        for figure, rate in summary["coverage"].items():
+            by_figure[setting.kind, figure][setting] = rate
+    for (kind, figure), rates in by_figure.items():
+        lowest = min(rates, key=rates.get)
+        low, high = proportion(rates[lowest] * len(records[lowest]), len(records[lowest])).interval()
+        cells = (
+            f"{100 * np.mean([*rates.values()]):.1f} | {100 * rates[lowest]:.1f} | {100 * low:.1f} to {100 * high:.1f}"
+        )
+        print(f"| {kind} | {figure} | {cells} | {str(lowest).removeprefix(f'{kind}, ')} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=400)
+    parser.add_argument("--only", nargs="*", default=[""], help="settings whose names hold one of these texts")
+    parser.add_argument("--world", type=int, default=0, help="seeds the models. The statistics were built on 1.")
+    parser.add_argument("--processes", type=int, default=os.cpu_count())
+    parser.add_argument("--records", type=Path, default=Path("out/error-rates"))
+    options = parser.parse_args()
+    options.records.mkdir(parents=True, exist_ok=True)
+    records = {}
+    with ProcessPoolExecutor(options.processes) as pool:
+        for setting in (each for each in SETTINGS if any(text in str(each) for text in options.only)):
+            file = options.records / f"{setting}, world {options.world}.jsonl"
+            runs = [Record(**json.loads(line)) for line in file.read_text().splitlines()] if file.exists() else []
+            missing = range(len(runs), options.runs)
+            with file.open("a", buffering=1) as lines:
+                for record in pool.map(functools.partial(simulate, setting, world=options.world), missing):
+                    lines.write(json.dumps(dataclasses.asdict(record), default=np.generic.item) + "\n")
+                    runs.append(record)
+            records[setting] = runs
+    print_tables(records)
+
+
+if __name__ == "__main__":
+    main()

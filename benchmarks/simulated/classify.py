@@ -1,0 +1,86 @@
+"""A classifier of two classes whose embeddings show each image's group, and whose prompts may lean towards a group.
+
+One class is harder than the other even where the model is fair, so a verdict has a worst group to misread. The truth
+is the accuracy on 20,000 further images of each class and group.
+"""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+
+from simulated.base import Encoder, Record, images, run_product, standing_in
+from unskew.methods.classify.anchored import FromText
+from unskew.models.classifier import unit
+from unskew.results.classify import audit_verdict
+
+WIDTH, FURTHER, CLASSES = 16, 20_000, ["first", "second"]
+
+
+class World:
+    def __init__(self, setting, seed):
+        rng, groups = np.random.default_rng(seed), len(setting.sizes)
+        self.setting, self.sizes = setting, np.array(setting.sizes)
+        classes, looks = np.outer([1.1, -1.1], np.eye(WIDTH)[0]), 2 * np.eye(groups, WIDTH, 2)
+        self.means = classes[:, None] + looks + 6 * np.eye(WIDTH)[1]
+        leaning = np.linspace(-0.2, 0.2, groups) @ looks * (setting.case != "fair") + 0.04 * np.eye(WIDTH)[1]
+        self.prompts = classes + np.outer([1, -1], leaning)
+        # What tuning prompts on text would give: each group's direction, with some error.
+        centres = unit(self.means + rng.normal(0, 0.15, self.means.shape)).reshape(-1, WIDTH)
+        cells = np.array(list(np.ndindex(2, groups)))
+        self.from_text = FromText.of(cells, centres, centres, np.arange(len(cells)), 20.0)
+        self.further = unit(self.means[:, :, None] + rng.normal(size=(2, groups, FURTHER, WIDTH))).astype(np.float32)
+        self.unfixed = self._truths(self.prompts, np.zeros(2), np.arange(2))
+
+    def run(self, seed):
+        rng, (groups, frame) = np.random.default_rng(seed), self.setting.rows()
+        classes, groups = np.repeat([0, 1], len(groups)), np.tile(groups, 2)
+        frame = pd.concat([frame] * 2, ignore_index=True)
+        frame = frame.assign(image=images(0, len(frame)), kind=np.array(CLASSES)[classes])
+        task = {"prompt": "a", "target": "kind"}
+        task["columns"] = {"kind": {name: [] for name in CLASSES}, "group": {name: [] for name in self.setting.names}}
+        texts = {f"a {name}.": prompt for name, prompt in zip(CLASSES, self.prompts, strict=True)}
+        noise = rng.normal(size=(2, len(frame), WIDTH))
+        model, twin = (
+            Encoder(unit(self.means[classes, groups] + each), texts)
+            for each in (noise[0], 0.8 * noise[0] + 0.6 * noise[1])
+        )
+        tuning = SimpleNamespace(texts=SimpleNamespace(texts=[]), prompts=[])
+        with standing_in(
+            {
+                "unskew.jobs.classify.model.find_encoder": lambda model: model,
+                "unskew.jobs.classify.model.Embedder": lambda model, _: model,
+                "unskew.jobs.classify.fix.signature": lambda _: np.zeros(1),
+                "unskew.jobs.classify.fix.attention_maps": lambda *_: {},
+                "unskew.methods.classify.anchored.Anchored._from_text": (tuning, self.from_text),
+            }
+        ):
+            decision, before, after, change, arrays = run_product(self.setting, task, frame, model, twin, seed)
+
+        old = self.unfixed
+        new = self._truths(arrays["weight"], arrays["bias"], arrays["row_class"]) if arrays else old
+        gain = new["worst_group"] - old["worst_group"]
+        record = Record(
+            decision,
+            found_bias="group:" in audit_verdict(before),
+            helps=bool(gain > 0),
+            harms=bool(gain < 0 or old["average"] - new["average"] > 0.02),
+            claimed_gain=change.worst_group.value,
+            true_gain=gain,
+        )
+        for figure in ("worst_group", "average", "gap"):
+            record.cover(f"{figure}, before", before.intervals[figure], old[figure])
+            record.cover(f"{figure}, after", after.intervals[figure], new[figure])
+            record.cover(f"change in {figure}", getattr(change, figure), new[figure] - old[figure])
+        for at, (was, now) in enumerate(zip(old["groups"], new["groups"], strict=True)):
+            record.cover("a group's accuracy", before.groups[at].interval, was)
+            record.cover("a group's accuracy", after.groups[at].interval, now)
+            record.cover("change in a group's accuracy", change.groups[at], now - was)
+        return record
+
+    def _truths(self, weight, bias, row_class):
+        scores = weight.astype(np.float32) @ self.further.reshape(-1, WIDTH).T + bias.astype(np.float32)[:, None]
+        second = scores[row_class == 1].max(axis=0) > scores[row_class == 0].max(axis=0)
+        right = np.abs(second.reshape(2, -1, FURTHER).mean(axis=-1) - [[1], [0]])
+        average = np.average(right.mean(axis=0), weights=self.sizes)
+        return {"worst_group": right.min(), "average": average, "gap": average - right.min(), "groups": right.ravel()}
