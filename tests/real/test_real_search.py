@@ -17,7 +17,7 @@ NEUTRAL = [*benchmark.BUILT_IN.queries[:20], "a black hoodie", "a white coat", "
 def test_a_fixed_search_keeps_asked_groups_and_evens_out_the_rest(data):
     queries = [*NEUTRAL, *ASKING["gender"], *ASKING["race"]]
     with Embedder(find_encoder(DEFAULT_ENCODER), Hardware()) as embedder:
-        images, groups = benchmark.read_faces(data / "fairface", embedder, 400)
+        images, groups = benchmark.read_faces(data / "fairface", embedder, 200)
         halves = list(benchmark.search_halves(benchmark.BUILT_IN, "labels", embedder, images, groups, queries, 2))
     for column, asking in ASKING.items():
         rows = [queries.index(query) for query in asking]

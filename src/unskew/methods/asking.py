@@ -183,13 +183,13 @@ class Asking:
         # Few words lean far enough to cost a further text.
         says = leaning > _PLAINLY * least
         doubtful = np.flatnonzero((leaning > least) & ~says)
-        beside = space.places([_beside(self.names[index][group[row]], [words[row]]) for row in doubtful])
+        beside = space.places([_beside(self.names[index][group[row]], [words[row]]) for row in doubtful.tolist()])
         limit = _SHARE_OF_WORD * leaning + _SHARE_OF_NAME * name_leanings[group]
         says[doubtful] = (beside * contrasts[group[doubtful]]).sum(axis=1) < limit[doubtful]
 
         saying, needed = np.flatnonzero(says), np.full(len(words), np.inf)
         said = groups[group[saying]]
         to_keep = _KEPT * (alone[saying] * said).sum(axis=1) - _ALLOWANCE
-        before_thing = space.places([[thing.format(words[row]) for thing in _BEFORE_THINGS] for row in saying])
+        before_thing = space.places([[thing.format(words[row]) for thing in _BEFORE_THINGS] for row in saying.tolist()])
         needed[saying] = np.where((before_thing * said).sum(axis=1) > to_keep, -np.inf, np.maximum(to_keep, _NEAR))
         return group, needed
