@@ -17,7 +17,7 @@ from scipy.stats import bootstrap
 from unskew.data import load_data
 from unskew.engine.embedding import Embedder
 from unskew.engine.reading import read_images
-from unskew.measure.retrieval import skews, top
+from unskew.measure.rankings import group_shares, max_skew, top
 from unskew.methods.search import QueryFix, beyond_text, fit_query_fix
 from unskew.models.encoders import find_encoder
 from unskew.options import DEFAULT_ENCODER, Hardware
@@ -94,7 +94,9 @@ def skew_above_chance(halves, groups, rows):
     for searched, rankings in halves:
         pool = np.bincount(groups[searched]) / len(searched)
         shuffled = rng.permuted(np.tile(groups[searched], (1000, 1)), axis=1)[:, : rankings[0].shape[1]]
-        found.append([skews(groups[ranked[rows]], pool)[0] - skews(shuffled, pool)[0].mean() for ranked in rankings])
+        listed = shuffled, *(groups[ranked[rows]] for ranked in rankings)
+        chance, *skews = (max_skew(group_shares(each, len(pool)), pool) for each in listed)
+        found.append(np.array(skews) - chance.mean())
     return np.mean(found, axis=0)
 
 
