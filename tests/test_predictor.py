@@ -19,7 +19,7 @@ import unskew
 from unskew import UnskewError
 from unskew.data.gathering import gather_images
 
-STORED = Path(__file__).parent / "stored" / "format-1"
+STORED = Path(__file__).parent / "stored" / "0.1.0"
 PICTURE = np.asarray(tiny.noise_image(0, (20, 12)))
 TENSOR = torch.tensor(PICTURE).permute(2, 0, 1)
 

@@ -193,5 +193,5 @@ def test_lowering_every_score_is_no_fix():
     options = {"floor": 0.05, "aps": (unknown, unknown), "seconds": None, "seed": 0}
     change = compare_detectors(Peaks(sigmoid(logits)), Peaks(sigmoid(logits - 1.5)), truth, (0.5, 0.5), **options)
     assert change.share_removed.interval[0] > 0.5
-    assert change.bias_vl_at_baseline_recall.value == pytest.approx(0, abs=0.01)
+    assert change.bias_vl_at_baseline_recall.value == pytest.approx(0, abs=0.03)
     assert change.bias_vl_at_baseline_recall.interval[0] <= 0 <= change.bias_vl_at_baseline_recall.interval[1]

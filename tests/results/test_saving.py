@@ -16,7 +16,7 @@ from unskew.results.output import check_folder
 from unskew.results.portable import portable
 from unskew.results.whereabouts import route
 
-STORED = Path(__file__).parents[1] / "stored" / "format-1"
+STORED = Path(__file__).parents[1] / "stored" / "0.1.0"
 
 
 def contents(folder):

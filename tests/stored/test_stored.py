@@ -1,4 +1,4 @@
-"""format-1 holds what release 0.1.0 wrote for the small models in `support`. It is never written again."""
+"""Each folder holds what that release wrote for the small models in `support`. They are never written again."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,8 @@ import pytest
 
 import unskew
 
-STORED = Path(__file__).parent / "format-1"
+STORED = Path(__file__).parent
+RELEASES = "0.1.0", "0.2.1"
 
 
 def within(stored, loaded):
@@ -19,7 +20,9 @@ def within(stored, loaded):
     return stored == loaded
 
 
-@pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda folder: folder.name)
+@pytest.mark.parametrize(
+    "folder", sorted(STORED.glob("0.*/*")), ids=lambda folder: f"{folder.parent.name}-{folder.name}"
+)
 def test_a_result_opens_whole(folder):
     result = unskew.load(folder)
     assert within(json.loads((folder / "result.json").read_text()), json.loads(result.model_dump_json()))
@@ -27,13 +30,20 @@ def test_a_result_opens_whole(folder):
 
 
 @pytest.mark.parametrize("kind", ["classify", "search", "detect"])
-def test_a_fix_predicts_what_it_did(kind, model, detector, coco):
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_fix_predicts_what_it_did(release, kind, model, detector, coco):
     found = unskew.predict(
-        STORED / f"{kind}-fix",
+        STORED / release / f"{kind}-fix",
         sorted((coco / "val2017").iterdir())[:3],
         model=detector("owlvit") if kind == "detect" else model,
         query="a boat" if kind == "search" else None,
         precision="float32",
     )
-    expected = pd.read_csv(STORED / f"{kind}-fix" / "predicted.csv")
+    expected = pd.read_csv(STORED / release / f"{kind}-fix" / "predicted.csv")
     pd.testing.assert_frame_equal(found[expected.columns], expected, atol=1e-4, check_dtype=False)
+
+
+@pytest.mark.parametrize("kind", ["search", "detect"])
+def test_the_report_on_pooled_folds_says_to_run_the_fix_again(kind):
+    result = unskew.load(STORED / "0.2.1" / f"{kind}-fix")
+    assert result.decision is None and "overstates a fix. Run it again" in result.to_html()

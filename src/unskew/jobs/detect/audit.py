@@ -33,7 +33,9 @@ def audit(task: DetectTask, dataset: Dataset, run: Run) -> DetectAudit:
             subject.detect(part.images, part.groups, wordings, subject.remedy, subject.threshold(task))
             for part in parts
         )
-    scored = Scored(scenes, detections, true_boxes, subject.threshold(task), run.seed, *ungrouped)
+    scored = Scored(
+        scenes, detections, true_boxes, subject.threshold(task), run.seed, ungrouped[0] if ungrouped else ()
+    )
     source = provenance(
         task, run, finder, prompts=prompts, **fix_provenance(subject.fixed), **scenes.provenance(scenes.images.digests)
     )
