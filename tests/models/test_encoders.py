@@ -17,6 +17,7 @@ from unskew.models import open_clip_family
 from unskew.models.clip import Clip
 from unskew.models.clip_inputs import open_clip_tokenizer
 from unskew.models.encoders import find_encoder
+from unskew.models.tuned import TunedEncoder
 
 DEVICES = [CPU, *[torch.device("cuda")] * torch.cuda.is_available()]
 
@@ -56,6 +57,9 @@ def test_transformers_models_equal_their_own_forward(tmp_path, kind, device):
         expected = torch.cat([output.image_embeds, output.text_embeds])
         torch.testing.assert_close(embeddings(encoder), expected, atol=2e-5, rtol=0)
         assert encoder.logit_scale == pytest.approx(model.logit_scale.exp().item())
+        assert isinstance(encoder, TunedEncoder) == (given_as is folder and kind != "clip-relu")
+        reduced = embeddings(encoder, torch.bfloat16 if device == CPU else torch.float16)
+        assert (reduced * expected).sum(dim=1).min() > 0.999
 
 
 def test_a_loaded_model_is_used_as_it_is_and_left_alone(model):
@@ -157,7 +161,7 @@ def test_a_pickle_cannot_run_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("save", [tiny.save_open_clip, tiny.save_transformers_clip])
+@pytest.mark.parametrize("save", [tiny.save_open_clip, tiny.save_transformers_clip, tiny.save_siglip])
 @pytest.mark.parametrize("damage", ["absent", "cut short", "a tensor missing"])
 def test_damaged_weights_are_never_left_random(tmp_path, save, damage):
     (weights,) = save(tmp_path).glob("*.safetensors")

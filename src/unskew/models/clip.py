@@ -1,46 +1,33 @@
 """The standard CLIP architectures, run on the tuned towers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, cast
 
 import torch
-import torch.nn.functional as F
-from PIL.Image import Image
 from torch import Tensor
 
 from unskew.models import clip_inputs
-from unskew.models.base import Pixels, TunablePrompts, context_span, on_device, token_layout, too_long
+from unskew.models.base import TunablePrompts, context_span, token_layout, too_long
 from unskew.models.circuit import Chain
 from unskew.models.clip_inputs import Preprocessing, Tokenize
-from unskew.models.towers.resnet import ResNet
-from unskew.models.towers.text import TextTower, TokenTrees
+from unskew.models.towers.text import CausalTextTower, TokenTrees
 from unskew.models.towers.transformer import TransformerShape
-from unskew.models.towers.vit import VisionTransformer
+from unskew.models.tuned import TunedEncoder
 from unskew.models.weights import Weights, in_open_clip_names
 
 
 @dataclass
-class Clip:
-    weights: Weights
-    vision_shape: TransformerShape
-    text_shape: TransformerShape
-    preprocessing: Preprocessing
+class Clip(TunedEncoder):
     tokenize: Tokenize
-    _image_towers: dict[torch.dtype, ResNet | VisionTransformer] = field(default_factory=dict)
-    _text_towers: dict[torch.dtype, TextTower] = field(default_factory=dict)
 
     @classmethod
     def from_open_clip(cls, config: dict[str, Any], weights: Weights, package: Path) -> Self | None:
         """None where the weights need open_clip to convert, resize or refuse them."""
         model = config["model_cfg"]
-        vision, text, quick = model["vision_cfg"], model["text_cfg"], model.get("quick_gelu", False)
-        size, width, layers = (
-            vision.get("image_size", 224),
-            vision.get("width", 768),
-            vision.get("layers", 12),
-        )
+        vision, text = model["vision_cfg"], model["text_cfg"]
+        size, width, layers = vision.get("image_size", 224), vision.get("width", 768), vision.get("layers", 12)
         resnet = isinstance(layers, list)
         positions = "visual.attnpool.positional_embedding" if resnet else "visual.positional_embedding"
         grid = size // (32 if resnet else vision.get("patch_size", 16))
@@ -56,8 +43,10 @@ class Clip:
             return None
         return cls(
             weights,
-            TransformerShape(width // vision.get("head_width", 64), quick),
-            TransformerShape(text.get("heads", 8), quick),
+            TransformerShape(
+                width // vision.get("head_width", 64), "quick_gelu" if model.get("quick_gelu") else "gelu"
+            ),
+            TransformerShape(text.get("heads", 8), "quick_gelu" if model.get("quick_gelu") else "gelu"),
             Preprocessing.from_open_clip(config.get("preprocess_cfg", {}), size),
             clip_inputs.open_clip_tokenizer(package),
         )
@@ -65,13 +54,9 @@ class Clip:
     @classmethod
     def from_transformers(cls, model: Any, processor: Any, device: torch.device) -> Self | None:
         """None where the model has an activation that the towers lack."""
-        configs = model.config.vision_config, model.config.text_config
-        if any(config.hidden_act not in ("gelu", "quick_gelu") for config in configs):
+        vision, text = map(TransformerShape.from_transformers, (model.config.vision_config, model.config.text_config))
+        if vision is None or text is None:
             return None
-        vision, text = (
-            TransformerShape(config.num_attention_heads, config.hidden_act == "quick_gelu", config.layer_norm_eps)
-            for config in configs
-        )
         return cls(
             in_open_clip_names(model.state_dict(), device),
             vision,
@@ -80,41 +65,11 @@ class Clip:
             clip_inputs.transformers_tokenizer(processor.tokenizer),
         )
 
-    @property
-    def logit_scale(self) -> float:
-        return float(self.weights["logit_scale"].exp())
-
-    def prepare(self, image: Image) -> Tensor:
-        return self.preprocessing.resize(image)
-
-    def image_tower(self, dtype: torch.dtype) -> ResNet | VisionTransformer:
-        if dtype not in self._image_towers:
-            visual = self.weights / "visual"
-            tower = VisionTransformer if "class_embedding" in visual else ResNet
-            self._image_towers[dtype] = tower(visual, self.vision_shape, dtype)
-        return self._image_towers[dtype]
-
-    def text_tower(self, dtype: torch.dtype) -> TextTower:
-        if dtype not in self._text_towers:
-            self._text_towers[dtype] = TextTower(self.weights, self.text_shape, dtype)
-        return self._text_towers[dtype]
-
-    def image_encoder(self, dtype: torch.dtype) -> Callable[[Pixels], Tensor]:
-        return self.image_chain(dtype)
-
-    def image_chain(self, dtype: torch.dtype) -> Chain:
-        tower = self.image_tower(dtype)
-        return Chain(
-            lambda images: tower.embed(self.preprocessing.normalise(on_device(images, self.weights.device))),
-            tower.stages(),
-            lambda x: F.normalize(tower.project(x), dim=-1),
-        )
-
     def text_encoder(self, dtype: torch.dtype) -> Callable[[Sequence[str]], Tensor]:
         return self.text_chain(dtype, aligned=False)
 
     def text_chain(self, dtype: torch.dtype, *, aligned: bool = True) -> Chain:
-        tower = self.text_tower(dtype)
+        tower = self._text_tower(CausalTextTower, dtype)
         chain = tower.chain()
 
         def start(texts: Sequence[str]) -> Any:
@@ -127,7 +82,8 @@ class Clip:
         self, opening: str, prompts: Sequence[str], dtype: torch.dtype, *, ended: bool = True
     ) -> TunablePrompts:
         """Without `ended`, the embedding is the output at a prompt's last word and not at its end token."""
-        tower, tokens = self.text_tower(dtype), [each if ended else each[:-1] for each in self.whole_tokens(prompts)]
+        tower = self._text_tower(CausalTextTower, dtype)
+        tokens = [each if ended else each[:-1] for each in self.whole_tokens(prompts)]
         empty, alone = self.tokenize(["", opening])
         span = context_span(empty, alone, tokens)
         trees = TokenTrees.pack(tokens, self.weights.device)

@@ -1,7 +1,8 @@
-"""CLIP's tokens and pixels. Tests hold both equal to open_clip's, which takes seconds to import."""
+"""Tokens and pixels for the tuned towers. Tests hold both equal to the libraries', which take seconds to import."""
 
 import gzip
 import html
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,14 +12,23 @@ from typing import Any
 import ftfy
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 from torch import Tensor
+
+from unskew.models.base import context_span, too_long
 
 VOCABULARY_SIZE = 49408
 _WORDS = r"'s|'t|'re|'ve|'m|'ll|'d|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"
 _MEAN = (0.48145466, 0.4578275, 0.40821073)
 _STD = (0.26862954, 0.26130258, 0.27577711)
+_SIGLIP_IMAGES = {
+    "do_resize": True, "do_rescale": True, "do_normalize": True, "rescale_factor": 1 / 255, "resample": 3,
+    "size": {"height": 224, "width": 224}, "image_mean": 0.5, "image_std": 0.5,
+}  # fmt: skip
+_NO_EFFECT_ON_PIXELS = ("image_processor_type", "processor_class", "do_convert_rgb", "default_to_square", "data_format")
+_INTERPOLATIONS = {Image.Resampling.BILINEAR: "bilinear", Image.Resampling.BICUBIC: "bicubic"}
 
 Tokenize = Callable[[Sequence[str]], list[list[int]]]
 
@@ -50,6 +60,29 @@ def _clean(text: str) -> str:
 
 def transformers_tokenizer(tokenizer: Any) -> Tokenize:
     return lambda texts: list(tokenizer(list(texts), split_special_tokens=True, verbose=False)["input_ids"])
+
+
+class PaddedTokens:
+    """Wraps a tokenizer that pads every text to one length, and that would silently cut a longer one."""
+
+    def __init__(self, tokenize: Callable[[list[str]], Tensor]) -> None:
+        # Rust tokenizers change their own padding settings on each call, so threads must take turns.
+        self._tokenize, self._turn = tokenize, threading.Lock()
+
+    def __call__(self, texts: Sequence[str]) -> Tensor:
+        with self._turn:
+            tokens, longer = self._tokenize(list(texts)), self._tokenize([f"{text} a" for text in texts])
+        # A text was cut if one more word changes nothing.
+        if tokens.shape == longer.shape and (cut := (tokens == longer).all(dim=1)).any():
+            raise too_long(texts[int(cut.int().argmax())], tokens.shape[1])
+        return tokens
+
+    def lengths(self, texts: Sequence[str]) -> list[int]:
+        return (self(texts) != self([""])[0, -1]).sum(dim=1).tolist()
+
+    def span_of(self, opening: str, prompts: Tensor) -> slice:
+        """The positions of the opening words among the prompts' tokens."""
+        return context_span(self([""])[0].tolist(), self([opening])[0].tolist(), prompts.tolist())
 
 
 @dataclass(frozen=True)
@@ -85,6 +118,29 @@ class Preprocessing:
         return cls(
             resize, (np.broadcast_to(mean, 3) / scale).tolist(), (np.broadcast_to(std, 3) / scale).tolist(), kept
         )
+
+    @classmethod
+    def from_siglip(cls, saved: dict[str, Any]) -> "Preprocessing | None":
+        """From a saved SigLIP image processor. Returns None if it does more than resize and normalise."""
+        config = _SIGLIP_IMAGES | {key: value for key, value in saved.items() if value is not None}
+        size, mode = config["size"], _INTERPOLATIONS.get(config["resample"])
+        if not (
+            config.get("image_processor_type") in ("SiglipImageProcessor", "SiglipImageProcessorFast")
+            and config.keys() <= {*_SIGLIP_IMAGES, *_NO_EFFECT_ON_PIXELS}
+            and all(saved.get(step, True) for step in ("do_resize", "do_rescale", "do_normalize", "resample"))
+            and isinstance(size, dict)
+            and size.keys() == {"height", "width"}
+            and mode
+        ):
+            return None
+
+        def resize(image: Image.Image) -> Tensor:
+            # As torchvision does it for transformers. Pillow rounds some pixels the other way.
+            pixels = torch.from_numpy(np.array(image))[None].permute(0, 3, 1, 2)
+            return F.interpolate(pixels, (size["height"], size["width"]), mode=mode, antialias=True)[0]
+
+        mean, std = (np.broadcast_to(config[key], 3) / config["rescale_factor"] for key in ("image_mean", "image_std"))
+        return cls(resize, mean.tolist(), std.tolist())
 
     def region(self, size: tuple[int, int]) -> tuple[float, float, float, float]:
         """The part of an image that the model sees, as shares of its size."""

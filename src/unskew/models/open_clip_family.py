@@ -278,6 +278,7 @@ def _wrap(model: Any, preprocess: Any, tokenizer: Any, device: torch.device) -> 
     from open_clip import get_model_preprocess_cfg
     from open_clip.transform import PreprocessCfg, image_transform_v2
 
+    from unskew.models.clip_inputs import PaddedTokens
     from unskew.models.upstream import UpstreamEncoder
 
     model = model.to(device).float().eval().requires_grad_(False)
@@ -286,7 +287,7 @@ def _wrap(model: Any, preprocess: Any, tokenizer: Any, device: torch.device) -> 
         logit_scale=float(model.logit_scale.exp()),
         device=device,
         prepare=preprocess or image_transform_v2(PreprocessCfg(**get_model_preprocess_cfg(model)), False),
-        tokenize=lambda texts: tokenizer(list(texts)),
+        tokenize=PaddedTokens(tokenizer),
         image_forward=model.encode_image,
         text_forward=model.encode_text,
         token_embedding=getattr(text, "token_embedding", None) or text.transformer.get_input_embeddings(),

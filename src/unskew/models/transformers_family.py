@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -15,6 +14,8 @@ if TYPE_CHECKING:
     import torch
     from PIL.Image import Image
     from torch import Tensor
+
+    from unskew.models.clip_inputs import PaddedTokens
 
 CONFIG = "config.json"
 MODULES = "modules.json"
@@ -54,11 +55,14 @@ def load_pretrained(auto_class: str, folder: Path) -> tuple[Any, Any]:
     if report["missing_keys"]:
         raise UnskewError(f"The weights in {folder} lack {listing(sorted(report['missing_keys']), most=3)}.")
     processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False)
-    # Without its vocabulary file a tokenizer still loads, and reads every word as unknown.
-    tokenizer = getattr(processor, "tokenizer", None)
+    _require_vocabulary(getattr(processor, "tokenizer", None), folder)
+    return model.eval().requires_grad_(False), processor
+
+
+def _require_vocabulary(tokenizer: Any, folder: Path) -> None:
+    """Without its vocabulary file a tokenizer still loads, and reads every word as unknown."""
     if tokenizer is None or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise UnskewError(f"{folder} has no tokenizer. Save the model's processor into the same folder.")
-    return model.eval().requires_grad_(False), processor
 
 
 def from_repository(repository: Repository) -> ModelSource[DualEncoder]:
@@ -68,11 +72,43 @@ def from_repository(repository: Repository) -> ModelSource[DualEncoder]:
     def load(device: torch.device) -> DualEncoder:
         from unskew.models.clip import Clip
 
+        if kind == "siglip" and (siglip := _load_siglip(repository, device)):
+            return siglip
         model, processor = load_pretrained("AutoModel", repository.folder)
         tuned = Clip.from_transformers(model, processor, device) if kind == "clip" else None
         return tuned or _wrap(model, processor, device)
 
     return ModelSource(repository.name, load, repository_fingerprint(repository), repository.revision)
+
+
+def _load_siglip(repository: Repository, device: torch.device) -> DualEncoder | None:
+    """Read the files without transformers' models and image processors, which take seconds to import.
+
+    Returns None for anything but a plain and complete SigLIP, which leaves it to transformers to run or refuse.
+    """
+    import transformers
+
+    from unskew.models.clip_inputs import Preprocessing
+    from unskew.models.siglip import Siglip
+    from unskew.models.weights import in_open_clip_names, read_weights
+
+    folder = repository.folder
+    whole, images = (
+        read_json(path) if path.is_file() else {}
+        for path in (folder / "processor_config.json", folder / "preprocessor_config.json")
+    )
+    if (preprocessing := Preprocessing.from_siglip(whole.get("image_processor", images))) is None:
+        return None
+    settings = read_json(folder / CONFIG)
+    # The model reads neither, and transformers warns that its own defaults for them are outside the vocabulary.
+    settings["text_config"] = (settings.get("text_config") or {}) | {"bos_token_id": None, "eos_token_id": None}
+    config = transformers.SiglipConfig(**settings)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
+    _require_vocabulary(tokenizer, folder)
+    files = [path for path in repository.weights(*_WEIGHTS) if path.suffix != ".json"]
+    state = {name: tensor for path in files for name, tensor in read_weights(path, device).tensors.items()}
+    weights = in_open_clip_names(state, device)
+    return Siglip.from_transformers(config, weights, preprocessing, _padded_tokens(tokenizer, config))
 
 
 def from_sentence_transformers(repository: Repository) -> ModelSource[DualEncoder]:
@@ -110,22 +146,25 @@ def own_processor(model: Any) -> Any:
         raise UnskewError("This model's processor cannot be found. Give (model, processor).") from error
 
 
+def _padded_tokens(tokenizer: Any, config: Any) -> PaddedTokens:
+    from unskew.models.clip_inputs import PaddedTokens
+
+    def tokenize(texts: list[str]) -> Tensor:
+        if config.model_type in _SIGLIP_TYPES:
+            # SigLIP 2 was trained on lower case, but its published folders name a tokenizer that keeps capitals.
+            texts = [text.lower() for text in texts]
+        # SigLIP was trained on text padded to full length and unmasked; to CLIP padding makes no difference.
+        padded = {"padding": "max_length", "max_length": config.text_config.max_position_embeddings, "truncation": True}
+        return cast("Tensor", tokenizer(texts, **padded, split_special_tokens=True, return_tensors="pt")["input_ids"])
+
+    return PaddedTokens(tokenize)
+
+
 def _wrap(model: Any, processor: Any, device: torch.device) -> DualEncoder:
     from unskew.models.upstream import UpstreamEncoder
 
     model = model.to(device).float().eval().requires_grad_(False)
-    length = model.config.text_config.max_position_embeddings
     naflex = model.config.model_type == "siglip2"
-
-    def tokenize(texts: Sequence[str]) -> Tensor:
-        if model.config.model_type in _SIGLIP_TYPES:
-            # SigLIP 2 was trained on lower case, but its published folders name a tokenizer that keeps capitals.
-            texts = [text.lower() for text in texts]
-        # SigLIP was trained on text padded to full length and unmasked; to CLIP padding makes no difference.
-        tokens = processor.tokenizer(
-            list(texts), padding="max_length", max_length=length, truncation=True, return_tensors="pt"
-        )
-        return cast("Tensor", tokens["input_ids"])
 
     def prepare(image: Image) -> Tensor:
         inputs = processor.image_processor(image, return_tensors="pt")
@@ -139,7 +178,7 @@ def _wrap(model: Any, processor: Any, device: torch.device) -> DualEncoder:
         logit_scale=float(model.logit_scale.exp()),
         device=device,
         prepare=prepare,
-        tokenize=tokenize,
+        tokenize=_padded_tokens(processor.tokenizer, model.config),
         image_forward=embed,
         text_forward=lambda input_ids: model.get_text_features(input_ids=input_ids).pooler_output,
         token_embedding=model.text_model.embeddings.token_embedding,

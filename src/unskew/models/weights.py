@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
 import torch
@@ -62,39 +63,30 @@ def read_weights(path: Path, device: torch.device) -> Weights:
     return Weights({name.removeprefix("module."): tensor for name, tensor in tensors.items()}, device)
 
 
-_BLOCK_NAMES = {
-    "layer_norm1": "ln_1", "layer_norm2": "ln_2", "self_attn.out_proj": "attn.out_proj",
-    "mlp.fc1": "mlp.c_fc", "mlp.fc2": "mlp.c_proj",
+# Parts of the names that transformers and timm give to weights, each with what the towers call it. The order matters.
+_NAMES = {
+    "vision_model.": "visual.", "visual.trunk.": "visual.", "text_model.head.": "text_projection.",
+    "text_model.": "", "text.": "", "embeddings.": "", "patch_embedding.": "conv1.", "patch_embed.proj.": "conv1.",
+    "position_embedding.weight": "positional_embedding", "pos_embed": "positional_embedding",
+    "pre_layrnorm.": "ln_pre.", "pre_layernorm.": "ln_pre.", "post_layernorm.": "ln_post.",
+    "visual.norm.": "visual.ln_post.", "final_layer_norm.": "ln_final.",
+    "encoder.layers.": "transformer.resblocks.", "visual.blocks.": "visual.transformer.resblocks.",
+    "layer_norm1.": "ln_1.", "layer_norm2.": "ln_2.", "norm1.": "ln_1.", "norm2.": "ln_2.", "self_attn.": "attn.",
+    "attn.qkv.": "attn.in_proj_", "attn.proj.": "attn.out_proj.", "mlp.fc1.": "mlp.c_fc.", "mlp.fc2.": "mlp.c_proj.",
+    "head.attention.": "head.attn.", "head.layernorm.": "head.ln_2.", "visual.head.": "visual.attnpool.",
+    "attn_pool.latent": "attnpool.probe", "attn_pool.q.": "attnpool.attn.q_proj.",
+    "attn_pool.kv.": "attnpool.attn.kv_proj.", "attn_pool.proj.": "attnpool.attn.out_proj.",
+    "attn_pool.norm.": "attnpool.ln_2.", "attn_pool.": "attnpool.",
 }  # fmt: skip
-_MODULE_NAMES = {
-    "vision_model.embeddings.patch_embedding": "visual.conv1",
-    "vision_model.pre_layrnorm": "visual.ln_pre",  # CLIP's own spelling
-    "vision_model.pre_layernorm": "visual.ln_pre",
-    "vision_model.post_layernorm": "visual.ln_post",
-    "text_model.embeddings.token_embedding": "token_embedding",
-    "text_model.final_layer_norm": "ln_final",
-}
 
 
 def in_open_clip_names(state: Mapping[str, Tensor], device: torch.device) -> Weights:
-    """The weights of a CLIP from transformers, under the names that the towers read."""
-    tensors = {
-        "visual.class_embedding": state["vision_model.embeddings.class_embedding"],
-        "visual.positional_embedding": state["vision_model.embeddings.position_embedding.weight"],
-        "visual.proj": state["visual_projection.weight"].T,
-        "positional_embedding": state["text_model.embeddings.position_embedding.weight"],
-        "text_projection": state["text_projection.weight"].T,
-        "logit_scale": state["logit_scale"],
-    }
-    modules = dict(_MODULE_NAMES)
-    for theirs, ours in (("vision_model", "visual.transformer"), ("text_model", "transformer")):
-        for index, layer in enumerate((Weights(state, device) / theirs / "encoder.layers").numbered()):
-            block = f"{ours}.resblocks.{index}."
-            modules |= {layer.prefix + old: block + new for old, new in _BLOCK_NAMES.items()}
-            for part in ("weight", "bias"):
-                tensors[f"{block}attn.in_proj_{part}"] = torch.cat(
-                    [state[f"{layer.prefix}self_attn.{name}_proj.{part}"] for name in "qkv"]
-                )
-    for old, new in modules.items():
-        tensors |= {f"{new}.{part}": state[f"{old}.{part}"] for part in ("weight", "bias") if f"{old}.{part}" in state}
-    return Weights(tensors, device)
+    """The weights of a CLIP or SigLIP from transformers or timm, under the names that the towers read."""
+    tensors = {reduce(lambda name, pair: name.replace(*pair), _NAMES.items(), name): state[name] for name in state}
+    if "visual_projection.weight" in tensors:
+        tensors["visual.proj"] = tensors.pop("visual_projection.weight").T
+        tensors["text_projection"] = tensors.pop("text_projection.weight").T
+    for name in [name for name in tensors if ".q_proj." in name]:
+        parts = [name.replace("q_proj", f"{part}_proj") for part in ("q", "k", "v", "kv")]
+        tensors[name.replace("q_proj.", "in_proj_")] = torch.cat([tensors.pop(p) for p in parts if p in tensors])
+    return Weights({name: tensor for name, tensor in tensors.items() if not name.endswith("position_ids")}, device)

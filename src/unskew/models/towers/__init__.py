@@ -1,1 +1,1 @@
-"""CLIP's towers, rearranged for speed. Tests hold each equal to its upstream forward pass."""
+"""The image and text networks of CLIP and SigLIP, rearranged for speed. Tests hold each equal to its original."""

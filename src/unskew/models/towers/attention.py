@@ -36,6 +36,18 @@ def attend(query: Tensor, key: Tensor, value: Tensor, tap: Tap, mask: Tensor | N
     return tap("heads", heads.transpose(1, 2).flatten(2))
 
 
+def attend_with_one_query(query: Tensor, x: Tensor, key: Tensor, value: Tensor, value_bias: Tensor, tap: Tap) -> Tensor:
+    """Pool the tokens `x` for a query of batch × heads × width. `key` and `value` are the projections' weights.
+
+    With one query the projections move outside the sums over tokens, which leaves a fiftieth of the work. The key's
+    bias adds the same to every logit of a head, so softmax drops it.
+    """
+    key, value = (weight.unflatten(0, (query.shape[1], -1)) for weight in (key, value))
+    probe = torch.einsum("bhd,hdc->bhc", query * query.shape[-1] ** -0.5, key)
+    attention = tap("weights", (probe @ x.transpose(1, 2)).softmax(dim=-1))
+    return tap("heads", torch.einsum("bhc,hdc->bhd", attention @ x, value).flatten(1) + value_bias)
+
+
 def _slow_fused_attention(query: Tensor) -> bool:
     """torch's own kernel multiplies with MKL, or with AMX where there is any."""
     return uses_onednn(query.device, query.dtype) and not torch.cpu._is_amx_tile_supported()

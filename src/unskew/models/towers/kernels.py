@@ -6,7 +6,7 @@ compile time. That also avoids MKL, whose float32 products run at under half the
 
 import platform
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Literal, cast
 
 import torch
@@ -15,13 +15,14 @@ from torch import Tensor
 
 from unskew.models.weights import Weights
 
-Activation = Literal["none", "relu", "gelu", "swish"]
+Activation = Literal["none", "relu", "gelu", "gelu_tanh", "swish"]
 
 _TYPICAL_ROWS = 256
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
     "relu": F.relu,
     "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
     "swish": F.silu,
 }
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
@@ -35,7 +36,7 @@ def uses_onednn(device: torch.device, dtype: torch.dtype) -> bool:
 
 
 def post_op(activation: Activation) -> tuple[object, ...]:
-    return activation, [], "none" if activation == "gelu" else ""
+    return activation.removesuffix("_tanh"), [], {"gelu": "none", "gelu_tanh": "tanh"}.get(activation, "")
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from unskew.models.circuit import IMAGE, NO_TAP, Layer, SiteKind, Stage, Tap
+from unskew.models.towers.attention import attend_with_one_query
 from unskew.models.towers.convolution import Conv
 from unskew.models.towers.kernels import Linear
 from unskew.models.towers.transformer import TransformerShape
@@ -50,30 +51,18 @@ def _channels_last_tap(tap: Tap, kind: SiteKind, x: Tensor) -> Tensor:
 
 
 class AttentionPool:
-    """Only one query is ever read, so the key and value projections move outside the sums over positions.
-
-    That leaves a fiftieth of the work, which stays in float32.
-    """
+    """Pools a feature map in float32, with its mean as the query."""
 
     def __init__(self, weights: Weights, heads: int) -> None:
         self.heads, self.positions = heads, weights["positional_embedding"]
-        self.query = Linear.of(weights / "q_proj", torch.float32)
-        # The key's bias adds the same to every logit of a head, so softmax drops it.
-        self.key = weights["k_proj.weight"].unflatten(0, (heads, -1))
-        self.value, self.value_bias = (
-            weights["v_proj.weight"].unflatten(0, (heads, -1)),
-            weights["v_proj.bias"],
-        )
-        self.out = Linear.of(weights / "c_proj", torch.float32)
+        self.query, self.out = (Linear.of(weights / name, torch.float32) for name in ("q_proj", "c_proj"))
+        self.key, self.value, self.bias = weights["k_proj.weight"], weights["v_proj.weight"], weights["v_proj.bias"]
 
     def __call__(self, features: Tensor, tap: Tap) -> Tensor:
         x = features.flatten(2).transpose(1, 2).float()
         x = torch.cat([x.mean(dim=1, keepdim=True), x], dim=1) + self.positions
         query = self.query(x[:, 0]).unflatten(1, (self.heads, -1))
-        probe = torch.einsum("bhd,hdc->bhc", query * query.shape[-1] ** -0.5, self.key)
-        attention = tap("weights", (probe @ x.transpose(1, 2)).softmax(dim=-1))
-        heads = torch.einsum("bhc,hdc->bhd", attention @ x, self.value).flatten(1) + self.value_bias
-        return self.out(tap("heads", heads))
+        return self.out(attend_with_one_query(query, x, self.key, self.value, self.bias, tap))
 
 
 def _clouds() -> Tensor:

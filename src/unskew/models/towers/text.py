@@ -1,5 +1,6 @@
-"""CLIP's causal text tower, which computes no padding and no shared prefix twice."""
+"""The text transformers: CLIP's, which is causal, and SigLIP's, in which every token sees every other."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,8 +13,9 @@ from torch import Tensor
 
 from unskew.models.base import shared_length
 from unskew.models.circuit import TEXT, Chain, Stage, Tap
+from unskew.models.towers.convolution import TokenLinear
 from unskew.models.towers.kernels import Linear
-from unskew.models.towers.transformer import TransformerShape, blocks, layer_norm
+from unskew.models.towers.transformer import TransformerShape, block_stages, blocks, layer_norm
 from unskew.models.weights import Weights
 
 # Attention within a tree is dense, so large trees waste it; small ones repeat their prefixes.
@@ -64,16 +66,42 @@ class TokenTrees:
         return cls(*(torch.from_numpy(array).to(device) for array in arrays))
 
 
-class TextTower:
+class TextTower(ABC):
+    _linear = Linear
+
     def __init__(self, weights: Weights, shape: TransformerShape, dtype: torch.dtype) -> None:
         self.dtype = dtype
         self.vocabulary, self.positions = weights["token_embedding.weight"], weights["positional_embedding"]
-        self.blocks = blocks(weights, shape, dtype)
+        self.blocks = blocks(weights, shape, dtype, self._linear)
         self.norm = layer_norm(weights / "ln_final", shape.eps)
-        self.projection = Linear(weights["text_projection"].T, None, torch.float32)
+        self.projection = (
+            Linear(weights["text_projection"].T, None, torch.float32)
+            if "text_projection" in weights
+            else Linear.of(weights / "text_projection", torch.float32)
+        )
 
     def embed(self, tokens: Tensor) -> Tensor:
         return F.embedding(tokens, self.vocabulary)
+
+    def project(self, x: Tensor) -> Tensor:
+        return F.normalize(self.projection(self.norm(x)), dim=-1)
+
+    @abstractmethod
+    def chain(self) -> Chain: ...
+
+
+class BidirectionalTextTower(TextTower):
+    """The padding attends and is attended to, so the only work to skip is the last layer's on all but one token."""
+
+    _linear = TokenLinear
+
+    def chain(self) -> Chain:
+        """From the token embeddings of padded texts to each text's unit embedding, read at the last position."""
+        return Chain(lambda embedded: embedded + self.positions, block_stages(TEXT, self.blocks, -1), self.project)
+
+
+class CausalTextTower(TextTower):
+    """Computes no padding, and a prefix that several texts share only once."""
 
     def chain(self) -> Chain:
         """From token embeddings and their trees to each text's unit embedding."""
@@ -87,4 +115,4 @@ class TextTower:
             return self.blocks[index](x, tap, mask, keep), mask, ends
 
         stages = [Stage((block.layer(TEXT, index),), partial(run, index)) for index, block in enumerate(self.blocks)]
-        return Chain(start, stages, lambda state: F.normalize(self.projection(self.norm(state[0])), dim=-1))
+        return Chain(start, stages, lambda state: self.project(state[0]))
