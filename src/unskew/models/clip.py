@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Final, Self, cast
 
 import torch
 from torch import Tensor
@@ -41,12 +41,11 @@ class Clip(TunedEncoder):
             return None
         if len(weights.tensors) - _bookkeeping(weights) != _tensor_count(layers, text.get("layers", 12)):
             return None
+        activation: Final = "quick_gelu" if model.get("quick_gelu") else "gelu"
         return cls(
             weights,
-            TransformerShape(
-                width // vision.get("head_width", 64), "quick_gelu" if model.get("quick_gelu") else "gelu"
-            ),
-            TransformerShape(text.get("heads", 8), "quick_gelu" if model.get("quick_gelu") else "gelu"),
+            TransformerShape(width // vision.get("head_width", 64), activation),
+            TransformerShape(text.get("heads", 8), activation),
             Preprocessing.from_open_clip(config.get("preprocess_cfg", {}), size),
             clip_inputs.open_clip_tokenizer(package),
         )

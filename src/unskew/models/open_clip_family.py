@@ -6,6 +6,7 @@ import copy
 import importlib.util
 import json
 import logging
+import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
@@ -46,6 +47,13 @@ _PLAIN_KEYS = {
     "vision_cfg": {"image_size", "layers", "width", "head_width", "mlp_ratio", "patch_size"},
     "text_cfg": {"context_length", "vocab_size", "width", "heads", "layers", "mlp_ratio"},
 }
+_SIGLIP_KEYS = {
+    "model": _PLAIN_KEYS["model"] | {"init_logit_bias", "custom_text"},
+    "vision_cfg": {"image_size", "timm_model_name", "timm_model_pretrained", "timm_pool", "timm_proj"},
+    "text_cfg": _PLAIN_KEYS["text_cfg"] | {
+        "hf_tokenizer_name", "tokenizer_kwargs", "no_causal_mask", "proj_bias", "pool_type", "norm_kwargs", "act_kwargs"
+    },
+}  # fmt: skip
 
 
 def package_folder() -> Path:
@@ -205,22 +213,34 @@ def from_objects(model: Any, preprocess: Any = None, tokenizer: Any = None) -> M
     return ModelSource(f"{type(model).__name__} (in memory)", load, live_fingerprint(model), in_memory=True)
 
 
-def _is_plain(config: dict[str, Any]) -> bool:
+def _is_plain(config: dict[str, Any], keys: dict[str, set[str]]) -> bool:
     model, preprocess = config["model_cfg"], config.get("preprocess_cfg", {})
     parts = {"model": model, "vision_cfg": model.get("vision_cfg"), "text_cfg": model.get("text_cfg")}
     return (
-        all(part is not None and part.keys() <= _PLAIN_KEYS[name] for name, part in parts.items())
+        all(part is not None and part.keys() <= keys[name] for name, part in parts.items())
         and isinstance(model["vision_cfg"].get("image_size", 224), int)
         and preprocess.get("resize_mode", "shortest") in ("shortest", "squash")
     )
+
+
+def _is_siglip(config: dict[str, Any]) -> bool:
+    if not _is_plain(config, _SIGLIP_KEYS):
+        return False
+    vision, text = config["model_cfg"]["vision_cfg"], config["model_cfg"]["text_cfg"]
+    pooling = vision.get("timm_pool"), vision.get("timm_proj"), text.get("pool_type"), text.get("no_causal_mask")
+    is_vit = re.fullmatch(r"vit_\w+_siglip_\d+", vision.get("timm_model_name", ""))
+    return bool(is_vit) and pooling == ("map", "none", "last", True)
 
 
 def _load(
     config: dict[str, Any], weights: Path, architecture: str, tokenizer_name: str, device: torch.device
 ) -> DualEncoder:
     from unskew.models.clip import Clip
+    from unskew.models.clip_inputs import PaddedTokens, Preprocessing
+    from unskew.models.siglip import Siglip
+    from unskew.models.weights import in_open_clip_names
 
-    if _is_plain(config):
+    if _is_plain(config, _PLAIN_KEYS):
         clip = Clip.from_open_clip(config, _read_weights(weights, device), package_folder())
         if clip is not None:
             return clip
@@ -238,7 +258,13 @@ def _load(
         )
     with _readable_by_open_clip(weights) as readable:
         open_clip.load_checkpoint(model, str(readable), strict=True, weights_only=True)
-    return _wrap(model, None, open_clip.get_tokenizer(tokenizer_name), device)
+    tokenizer = open_clip.get_tokenizer(tokenizer_name)
+    if _is_siglip(config):
+        images = Preprocessing.from_open_clip(open_clip.get_model_preprocess_cfg(model), model.visual.image_size[0])
+        tensors = in_open_clip_names(model.state_dict(), device)
+        if siglip := Siglip.from_open_clip(model, tensors, images, PaddedTokens(tokenizer)):
+            return siglip
+    return _wrap(model, None, tokenizer, device)
 
 
 def _read_weights(path: Path, device: torch.device) -> Weights:

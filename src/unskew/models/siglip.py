@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from unskew.models.base import TunablePrompts
@@ -43,6 +44,18 @@ class Siglip(TunedEncoder):
             return None
         return cls(weights, vision_shape, text_shape, preprocessing, tokenize)
 
+    @classmethod
+    def from_open_clip(
+        cls, model: Any, weights: Weights, preprocessing: Preprocessing, tokenize: PaddedTokens
+    ) -> Self | None:
+        """`model` is open_clip's own, around a timm ViT. Returns None if it has a part that the towers lack."""
+        trunk, blocks = model.visual.trunk, model.text.transformer.resblocks
+        vision = _shape_of(trunk, trunk.blocks[0].attn.num_heads, [p.mlp.act for p in (*trunk.blocks, trunk.attn_pool)])
+        text = _shape_of(model.text, blocks[0].attn.num_heads, [block.mlp.gelu for block in blocks])
+        if not (vision and text and weights.tensors.keys() == _weight_names(len(trunk.blocks), len(blocks))):
+            return None
+        return cls(weights, vision, text, preprocessing, tokenize)
+
     def text_encoder(self, dtype: torch.dtype) -> Callable[[Sequence[str]], Tensor]:
         tower = self._text_tower(BidirectionalTextTower, dtype)
         chain = tower.chain()
@@ -75,6 +88,16 @@ class Siglip(TunedEncoder):
     def _batches(self, tokens: Tensor) -> Sequence[Tensor]:
         device = self.weights.device
         return torch.split(tokens.to(device), _TEXTS_AT_ONCE["cpu" if device.type == "cpu" else "accelerator"])
+
+
+def _shape_of(tower: nn.Module, heads: int, activations: Sequence[nn.Module]) -> TransformerShape | None:
+    """timm and open_clip have several classes for each activation, so it is recognised by its values."""
+    x = torch.linspace(-3, 3, 7, device="cpu")
+    epsilons = {module.eps for module in tower.modules() if isinstance(module, nn.LayerNorm)}
+    for name, approximation in (("gelu", "none"), ("gelu_tanh", "tanh")):
+        if len(epsilons) == 1 and all(each(x).equal(F.gelu(x, approximate=approximation)) for each in activations):
+            return TransformerShape(heads, cast(Any, name), epsilons.pop())
+    return None
 
 
 def _weight_names(vision_layers: int, text_layers: int) -> set[str]:
