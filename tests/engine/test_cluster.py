@@ -27,6 +27,17 @@ from unskew.options import Hardware
 pytestmark = pytest.mark.xdist_group("ray")
 
 
+@pytest.fixture(scope="module", autouse=True)
+def no_requests_leave():
+    """Should a release of Ray start its API server after all, its requests end at a closed port of our own."""
+    with socket.socket() as deaf, pytest.MonkeyPatch.context() as patch:
+        deaf.bind(("127.0.0.1", 0))
+        for spelled in (str.lower, str.upper):
+            patch.setenv(spelled("http_proxy"), f"http://127.0.0.1:{deaf.getsockname()[1]}")
+            patch.setenv(spelled("no_proxy"), "127.0.0.1,localhost")
+        yield
+
+
 @pytest.fixture(scope="module")
 def cluster():
     with pytest.MonkeyPatch.context() as patch:
@@ -91,8 +102,13 @@ def test_classifier_verbs_give_one_processs_results(both, model, task, tmp_path)
     pd.testing.assert_frame_equal(*both(unskew.predict, fixed, table.parent / "images"), atol=1e-5)
 
 
-def test_a_detectors_audit_gives_one_processs_result(both, detector, coco):
-    here, there = both(unskew.audit, detectors.TASK, coco, model=detector("owlvit"), precision="float32")
+def test_a_detectors_audit_gives_one_processs_result_though_only_one_worker_finds_room(both, detector, coco):
+    taken = ray.util.placement_group([{"CPU": 1}])
+    assert taken.wait(60)
+    try:
+        here, there = both(unskew.audit, detectors.TASK, coco, model=detector("owlvit"), precision="float32")
+    finally:
+        ray.util.remove_placement_group(taken)
     pd.testing.assert_frame_equal(there.samples, here.samples, atol=1e-5)
     assert there.scores.bias_vl == here.scores.bias_vl
 
@@ -116,7 +132,7 @@ def test_a_killed_workers_images_go_to_another_and_an_error_comes_back_plain(clu
 
     with Embedder(find_encoder(model), Hardware("cpu", ray="local")) as embedder:
         found = list(embedder.map_images(images, "test", plan, exact=True, label=""))
-        with pytest.raises(UnskewError, match=r"^The image page is not a JPEG"):
+        with pytest.raises(UnskewError, match=r"^The image page is a web page"):
             embedder.images(read_images([ImageRef("page", b"<html>")]))
     assert found[21]["pid"] not in (int(killed.read_text()), os.getpid())
     expected = Embedder(find_encoder(model), Hardware("cpu")).images(images, exact=True)

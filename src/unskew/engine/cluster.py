@@ -1,21 +1,23 @@
-"""Workers on Ray. Each runs the same loop as a single process, on the batches that it is handed."""
+"""A pool of workers on Ray. Each runs the same loop as a single process, on the batches that it is handed."""
 
 from __future__ import annotations
 
 import logging
 import os
 import socket
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import count, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, cast
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import ray
+from ray.exceptions import ActorDiedError, RayError, RayTaskError
+from ray.util import ActorPool
 
 from unskew.engine.progress import progress
 from unskew.engine.runtime import Runtime, library_versions
@@ -31,144 +33,113 @@ _log = logging.getLogger("unskew")
 _MOST_CORES_A_WORKER = {"CPU": 8, "GPU": 16}
 _ROUNDS_A_TASK = 2
 _DEATHS_IN_A_ROW = 3
-_SECONDS_TO_CONNECT, _SECONDS_BEFORE_SAYING_SO = 10, 60
+_SECONDS_TO_CONNECT, _SECONDS_BEFORE_WARNING = 10, 60
 
-_Task = Callable[["_Remote"], Any]
+_Task = Callable[["_Actor"], Any]
+_Find = Callable[[str], ModelSource[Any]]
 
 
-class _Remote:
-    """The state of one Ray worker."""
+class _Actor:
+    """One worker's process. It starts on its first task, since Ray takes an error in a constructor for a death."""
 
-    def __init__(self, source: ModelSource[Any], runtime: Runtime) -> None:
-        self.worker, self._loops = Worker(source, runtime), dict[Any, Loop]()
+    def __init__(self, start: Callable[[], Worker[Any]]) -> None:
+        self._start, self._loops = start, dict[Any, Loop]()
+
+    @cached_property
+    def worker(self) -> Worker[Any]:
+        return self._start()
+
+    def run(self, number: int, task: _Task | None, runtime: Runtime | None) -> tuple[int, Any]:
+        self.worker.runtime = runtime or self.worker.runtime
+        return number, task and task(self)
 
     def loop(self, plan: Any, exact: bool) -> Loop:
-        """`plan` is a reference, so that it travels and is carried out once."""
+        """`plan` is a reference, so that it is sent and carried out only once."""
         if plan not in self._loops:
             self._loops = {plan: Loop(self.worker.call(ray.get(plan), exact=exact), self.worker.runtime)}
         return self._loops[plan]
 
 
-class _Actor:
-    def start(self, begin: Callable[[], _Remote]) -> None:
-        self._remote = begin()
-
-    def do(self, task: _Task) -> Any:
-        return task(self._remote)
-
-
 class Cluster(Generic[Model]):
-    def __init__(
-        self, source: ModelSource[Model], find: Callable[[str], ModelSource[Model]], hardware: Hardware
-    ) -> None:
+    """Offers the methods of a `Worker`, and spreads their work over a Ray cluster."""
+
+    def __init__(self, source: ModelSource[Model], find: _Find, hardware: Hardware) -> None:
         assert hardware.ray
         self._owns_ray = not ray.is_initialized()
         if self._owns_ray:
             connect(hardware.ray)
-        self._source, self._find, self._hardware = source, find, hardware
-        self._idle: list[Any] = []
-        self._busy: dict[Any, tuple[Any, _Task | None]] = {}
-        """By the reference to its answer, each actor with its task, or with None while it starts."""
+        self._start = partial(_start, source, find, hardware, Path.cwd(), _releases())
+        self._hardware, self._numbers = hardware, count()
+        self._pool, self._actors = ActorPool([]), list[Any]()
 
     @cached_property
     def runtime(self) -> Runtime:
-        """The first worker's choice, which is then every worker's."""
-        (runtime,) = self._each([lambda remote: remote.worker.runtime])
-        assert isinstance(runtime, Runtime)
-        return runtime
+        """The device and precision that the first worker chooses, which every worker then uses."""
+        (runtime,) = self._answers([lambda actor: actor.worker.runtime], None)
+        return cast(Runtime, runtime)
 
     def call(self, compute: Callable[[Model, torch.dtype], Item], *, exact: bool) -> Item:
-        answers: list[Item] = list(self._on_runtime([lambda remote: remote.worker.call(compute, exact=exact)]))
-        return answers[0]
+        (answer,) = self._answers([lambda actor: actor.worker.call(compute, exact=exact)], self.runtime)
+        return cast(Item, answer)
 
     def map(self, plan: Plan[Model], jobs: Sequence[Job], *, exact: bool, label: str) -> Generator[Finished]:
         shared = ray.put(plan)
-        (size,) = self._on_runtime([lambda remote: remote.loop(shared, exact).round_size])
+        (size,) = self._answers([lambda actor: actor.loop(shared, exact).round_size], self.runtime)
 
         def task(some: list[Job]) -> _Task:
             some = [job.unpacked() for job in some]
-            return lambda remote: [each for batch in remote.loop(shared, exact)(some) for each in batch]
+            return lambda actor: [each for batch in actor.loop(shared, exact)(some) for each in batch]
 
-        # Whole batches, so that each image has the company that it would have in one process.
+        # Tasks hold whole batches, so that each image is batched, and so rounded, as in one process.
         tasks = map(task, in_batches(jobs, _ROUNDS_A_TASK * size))
-        with progress(label, len(jobs)) as advance, closing(self._on_runtime(tasks)) as answers:
+        with progress(label, len(jobs)) as advance, closing(self._answers(tasks, self.runtime)) as answers:
             for finished in answers:
                 yield finished
                 advance(len(finished))
 
     def close(self) -> None:
-        self._dismiss()
+        self._stop_workers()
         if self._owns_ray:
             ray.shutdown()
 
-    def _on_runtime(self, tasks: Iterable[_Task]) -> Generator[Any]:
-        runtime = self.runtime
+    def _answers(self, tasks: Iterable[_Task], runtime: Runtime | None) -> Generator[Any]:
+        """Yield each task's answer, in any order. Only one task for each worker is held in memory."""
+        workers, resources = self._shape
+        waiting, unanswered, deaths = zip(self._numbers, tasks, strict=False), dict[int, _Task](), 0
 
-        def on_it(task: _Task) -> _Task:
-            def run(remote: _Remote) -> Any:
-                remote.worker.runtime = runtime
-                return task(remote)
+        def submit(numbers: Iterable[int]) -> None:
+            for number in numbers:
+                self._pool.submit(lambda actor, n: actor.run.remote(n, unanswered.get(n), runtime), number)
 
-            return run
+        def add_worker() -> None:
+            self._actors.append(ray.remote(_Actor).options(**resources).remote(self._start))
+            self._pool.push(self._actors[-1])
+            submit([-1])  # an empty task, so that no images wait for a worker that Ray has no room for
 
-        return self._each(map(on_it, tasks))
-
-    def _each(self, tasks: Iterable[_Task]) -> Generator[Any]:
-        """Each task's answer, in any order. A dead worker's task goes to another, and a new worker is asked for."""
-        remaining: Iterator[_Task] = iter(tasks)
-        waiting, running, deaths = deque([next(remaining)]), 0, 0
+        while len(self._actors) < workers:
+            add_worker()
         try:
-            while waiting or running:
-                self._hire()
-                while waiting and self._idle:
-                    actor, task = self._idle.pop(), waiting.popleft()
-                    self._busy[actor.do.remote(task)] = actor, task
-                    running += 1
-                    if not waiting and (following := next(remaining, None)):
-                        waiting.append(following)
-                answer = self._next_answer(anyone_started=bool(running))
-                actor, done = self._busy.pop(answer)
-                running -= done is not None
+            while (new := dict(islice(waiting, workers - len(unanswered)))) or unanswered:
+                unanswered |= new
+                submit(new)
                 try:
-                    value = ray.get(answer)
-                except ray.exceptions.RayError as error:
-                    ray.kill(actor)
+                    number, answer = self._pool.get_next_unordered(_SECONDS_BEFORE_WARNING)
+                except RayError as error:
                     deaths += 1
-                    _raise_unless_lost(error, again=deaths < _DEATHS_IN_A_ROW * self._shape[0])
-                    waiting.extendleft([done] if done else [])
-                    continue
-                self._idle.append(actor)
-                if done is not None:
-                    deaths = 0
-                    yield value
+                    _raise_unless_lost(error, again=deaths < _DEATHS_IN_A_ROW * workers)
+                    if isinstance(error, ActorDiedError):
+                        add_worker()
+                    submit(unanswered)  # The pool does not say which task was lost. A second answer is dropped.
+                except TimeoutError:
+                    if runtime is None or deaths:
+                        _log.warning("Waiting for a Ray worker. If Ray has no room for one, `ray status` shows why.")
+                else:
+                    if unanswered.pop(number, None):
+                        deaths = 0
+                        yield answer
         finally:
-            if running:
-                self._dismiss()
-
-    def _next_answer(self, *, anyone_started: bool) -> Any:
-        while not (ready := ray.wait(list(self._busy), timeout=_SECONDS_BEFORE_SAYING_SO)[0]):
-            if not anyone_started:
-                _log.warning("Waiting for Ray to find room for a worker. `ray status` shows what holds it.")
-        return ready[0]
-
-    def _hire(self) -> None:
-        count, resources = self._shape
-        source, find, hardware, folder = self._source, self._find, self._hardware, Path.cwd()
-        versions = _releases()
-
-        def begin() -> _Remote:
-            if _releases() != versions:
-                raise UnskewError(f"A Ray worker has {_releases()}, and this machine {versions}. Install the same.")
-            with suppress(OSError):  # only relative paths need it, and they then give their own error
-                os.chdir(folder)
-            own = source if source.in_memory else find(source.address)
-            if own.fingerprint != source.fingerprint:
-                raise UnskewError(f"A Ray worker has other weights at {source.name}. Give every node the same.")
-            return _Remote(own, Runtime.choose(replace(hardware, device=hardware.device.partition(":")[0])))
-
-        for _ in range(count - len(self._idle) - len(self._busy)):
-            actor: Any = ray.remote(_Actor).options(**resources).remote()
-            self._busy[actor.start.remote(begin)] = actor, None
+            if unanswered:
+                self._stop_workers()
 
     @cached_property
     def _shape(self) -> tuple[int, dict[str, Any]]:
@@ -183,10 +154,21 @@ class Cluster(Generic[Model]):
         cores = max(1, min(_MOST_CORES_A_WORKER["CPU"], *(node["CPU"] // 2 for node in nodes)))
         return int(sum(node["CPU"] // cores for node in nodes)), {"num_cpus": cores}
 
-    def _dismiss(self) -> None:
-        for actor in [*self._idle, *(actor for actor, _ in self._busy.values())]:
+    def _stop_workers(self) -> None:
+        for actor in self._actors:
             ray.kill(actor)
-        self._idle, self._busy = [], {}
+        self._pool, self._actors = ActorPool([]), []
+
+
+def _start(source: ModelSource[Any], find: _Find, hardware: Hardware, folder: Path, versions: object) -> Worker[Any]:
+    if _releases() != versions:
+        raise UnskewError(f"A Ray worker has {_releases()}, and this machine {versions}. Install the same.")
+    with suppress(OSError):  # only relative paths need it, and they then give their own error
+        os.chdir(folder)
+    own = source if source.in_memory else find(source.address)
+    if own.fingerprint != source.fingerprint:
+        raise UnskewError(f"A Ray worker has other weights at {source.name}. Give every node the same.")
+    return Worker(own, Runtime.choose(replace(hardware, device=hardware.device.partition(":")[0])))
 
 
 def _releases() -> dict[str, str]:
@@ -194,7 +176,7 @@ def _releases() -> dict[str, str]:
 
 
 def _raise_unless_lost(error: Exception, *, again: bool) -> None:
-    if isinstance(error, ray.exceptions.RayTaskError):
+    if isinstance(error, RayTaskError):
         raise error.cause if isinstance(error.cause, UnskewError) else error from None
     if not again:
         raise UnskewError(
@@ -205,7 +187,7 @@ def _raise_unless_lost(error: Exception, *, again: bool) -> None:
 
 
 def connect(address: str) -> None:
-    quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    quiet: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
     if address != LOCAL_RAY:
         try:
             # Ray would go on trying a mistyped address for many minutes.
@@ -217,11 +199,11 @@ def connect(address: str) -> None:
                 f"No Ray cluster answers at {address} ({first_line(error)}). Check the address."
             ) from error
         return
-    # Ray has no public switch for either. Left alone it listens on every interface, and its API server asks the
-    # clouds' metadata addresses where it is, even with the dashboard and usage reports off.
+    # Ray's API server asks the clouds' metadata addresses where it is, even with the dashboard off. Given an invalid
+    # port, Ray runs without it. The variable keeps Ray on loopback, but this process read it when it imported Ray,
+    # and no public call reads it again.
     with (
         patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"),
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        patch("ray._private.node.Node.start_api_server"),
     ):
-        ray.init("local", include_dashboard=False, **quiet)
+        ray.init("local", include_dashboard=False, dashboard_port=-1, **quiet)
