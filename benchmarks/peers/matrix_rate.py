@@ -8,7 +8,8 @@ import torch
 
 from unskew.engine.runtime import Runtime
 from unskew.models.towers.convolution import TokenLinear
-from unskew.models.towers.kernels import Linear, uses_onednn
+from unskew.models.towers.kernels import Linear
+from unskew.models.towers.onednn import is_usable
 
 
 def rate(size, multiply):
@@ -26,7 +27,7 @@ def rate(size, multiply):
 
 
 best = {}
-for name in ("float32", "bfloat16") if uses_onednn(torch.device("cpu"), torch.bfloat16) else ("float32",):
+for name in ("float32", "bfloat16") if is_usable(torch.device("cpu"), torch.bfloat16) else ("float32",):
     for size in (512, 1024, 2048):
         matrix = torch.randn(size, size).to(getattr(torch, name))
         ways = [partial(kind(matrix, None, matrix.dtype), matrix) for kind in (Linear, TokenLinear)]

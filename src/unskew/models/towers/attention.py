@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from unskew.models.circuit import Tap
-from unskew.models.towers.kernels import product, uses_onednn
+from unskew.models.towers import onednn
+from unskew.models.towers.kernels import product
 
 _LONG, _LONGER_THAN_CACHE = 192, 320
 
@@ -49,8 +50,8 @@ def attend_with_one_query(query: Tensor, x: Tensor, key: Tensor, value: Tensor, 
 
 
 def _slow_fused_attention(query: Tensor) -> bool:
-    """torch's own kernel multiplies with MKL, or with AMX where there is any."""
-    return uses_onednn(query.device, query.dtype) and not torch.cpu._is_amx_tile_supported()
+    """Whether torch's fused attention would multiply with MKL. benchmarks/kernels.py times the two loops against it."""
+    return onednn.is_usable(query.device, query.dtype) and not torch.cpu.get_capabilities().get("amx_tile")
 
 
 def _image_by_image(query: Tensor, key: Tensor, value: Tensor) -> Tensor:

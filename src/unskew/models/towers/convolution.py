@@ -1,37 +1,28 @@
 """Frozen convolutions, on channels-last input."""
 
-import ctypes
 import threading
 import zlib
 from collections.abc import Callable, Hashable
-from functools import lru_cache
-from typing import Any, cast
+from functools import lru_cache, partial
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unskew.models.towers.kernels import Activation, Linear, post_op, uses_onednn
+from unskew.models.towers import onednn
+from unskew.models.towers.kernels import Linear
+from unskew.models.towers.onednn import Activation
 
 _TYPICAL_TOKENS = 1024
 _PRIME = 251
-
-
-def _geometry(kernel: torch.Size, stride: int) -> tuple[Any, ...]:
-    return [kernel[-1] // 2] * 2, [stride] * 2, [1, 1], 1
-
-
-def _reordered(weight: Tensor, stride: int, size: tuple[int, ...]) -> Tensor:
-    plain = weight.contiguous(memory_format=torch.channels_last)
-    return cast(Tensor, torch.ops.mkldnn._reorder_convolution_weight(plain, *_geometry(weight.shape, stride), size))
 
 
 @lru_cache(maxsize=4096)
 def _layout(kernel: torch.Size, dtype: torch.dtype, size: tuple[int, ...], threads: int) -> int:
     """Tells apart the layouts that oneDNN wants for inputs of different sizes, by where each puts a pattern."""
     pattern = torch.arange(_PRIME, dtype=dtype).repeat(kernel.numel() // _PRIME + 1)[: kernel.numel()]
-    example = _reordered(pattern.view(kernel), 1, size)
-    return zlib.crc32(ctypes.string_at(torch.ops.mkldnn.data_ptr(example), torch.ops.mkldnn._nbytes(example)))
+    return zlib.crc32(onednn.packed_bytes(onednn.packed_convolution(pattern.view(kernel), 1, size)))
 
 
 class _Packed:
@@ -46,27 +37,20 @@ class _Packed:
         layout = self._layout(size)
         with self._lock:
             if layout not in self._weights:
-                self._weights[layout] = _reordered(self._plain(), self._stride, size)
+                self._weights[layout] = onednn.packed_convolution(self._plain(), self._stride, size)
         return self._weights[layout]
 
     def __call__(self, x: Tensor, bias: Tensor | None, activation: Activation, add: Tensor | None = None) -> Tensor:
-        weight, after = self.fitting(x.shape), post_op(activation)
-        operands = x, weight, bias, *_geometry(weight.shape, self._stride)
-        if add is None:
-            return cast(Tensor, torch.ops.mkldnn._convolution_pointwise(*operands, *after))
-        return cast(Tensor, torch.ops.mkldnn._convolution_pointwise_.binary(add, *operands, "add", 1.0, *after))
+        return onednn.convolution(x, self.fitting(x.shape), bias, self._stride, activation, add)
 
 
 class TokenLinear(Linear):
-    """On an image's hundreds of tokens, oneDNN's 1 × 1 convolution is about a tenth faster than its product."""
+    """A linear layer as a 1 × 1 convolution, which some processors run a tenth faster. See benchmarks/kernels.py."""
 
     def _packed(self) -> _Packed:
         kernel = torch.Size((*self._original.shape, 1, 1))
-        packed = _Packed(
-            lambda: self._rounded().reshape(kernel),
-            1,
-            lambda size: _layout(kernel, self._dtype, size, torch.get_num_threads()),
-        )
+        layout = partial(_layout, kernel, self._dtype)
+        packed = _Packed(lambda: self._rounded().reshape(kernel), 1, lambda size: layout(size, torch.get_num_threads()))
         packed.fitting((1, kernel[1], 1, _TYPICAL_TOKENS))  # now, while every core can help
         return packed
 
@@ -89,7 +73,7 @@ class Conv:
         x = x.to(self._dtype)
         if self.weight.dtype != self._dtype:
             self.weight, self.bias = _rounded_around(x, self.weight, self.bias)
-        if uses_onednn(x.device, x.dtype) and not torch.is_grad_enabled():
+        if onednn.is_usable(x.device, x.dtype) and not torch.is_grad_enabled():
             return self._packed(x, self.bias, "relu" if relu else "none", add)
         y = F.conv2d(x, self.weight, self.bias, self._stride, self.weight.shape[-1] // 2)
         y = y if add is None else y.add_(add)

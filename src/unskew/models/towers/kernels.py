@@ -1,49 +1,22 @@
-"""Frozen linear layers with their activations fused in.
+"""Linear layers whose weights never change, with their activations fused in where oneDNN is usable."""
 
-On x86 they call oneDNN with weights laid out once, as torch.compile's frozen graphs do but with no
-compile time. That also avoids MKL, whose float32 products run at under half the rate on AMD processors.
-"""
-
-import platform
-from collections.abc import Callable
-from functools import cache, cached_property, partial
-from typing import Any, Literal, cast
+from functools import cached_property
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from unskew.models.towers import onednn
+from unskew.models.towers.onednn import ACTIVATIONS, Activation
 from unskew.models.weights import Weights
-
-Activation = Literal["none", "relu", "gelu", "gelu_tanh", "swish"]
-
-_TYPICAL_ROWS = 256
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "none": lambda x: x,
-    "relu": F.relu,
-    "gelu": F.gelu,
-    "gelu_tanh": partial(F.gelu, approximate="tanh"),
-    "swish": F.silu,
-}
-_X86 = platform.machine().lower() in ("x86_64", "amd64")
-
-
-@cache
-def uses_onednn(device: torch.device, dtype: torch.dtype) -> bool:
-    if not (device.type == "cpu" and _X86 and torch.backends.mkldnn.is_available()):
-        return False
-    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
-
-
-def post_op(activation: Activation) -> tuple[object, ...]:
-    return activation.removesuffix("_tanh"), [], {"gelu": "none", "gelu_tanh": "tanh"}.get(activation, "")
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
     """left · rightᵀ, for two matrices that both change from call to call."""
-    if torch.is_grad_enabled() or not (uses_onednn(left.device, left.dtype) and left.is_contiguous()):
+    if torch.is_grad_enabled() or not (onednn.is_usable(left.device, left.dtype) and left.is_contiguous()):
         return left @ right.T
-    return cast(Tensor, torch.ops.mkldnn._linear_pointwise(left, right.contiguous(), None, "none", [], ""))
+    return onednn.linear(left, right.contiguous())
 
 
 class Linear:
@@ -58,7 +31,7 @@ class Linear:
         scale: float = 1,
     ) -> None:
         self._original, self._scale, self._dtype, self._activation = weight, scale, dtype, activation
-        self._onednn = uses_onednn(weight.device, dtype)
+        self._onednn = onednn.is_usable(weight.device, dtype)
         self._bias = None if bias is None else (bias * scale).to(dtype)
         self._weight = self._packed() if self._onednn else self._rounded()
 
@@ -66,7 +39,7 @@ class Linear:
         return (self._original if self._scale == 1 else self._original * self._scale).to(self._dtype)
 
     def _packed(self) -> Any:
-        return torch.ops.mkldnn._reorder_linear_weight(self._rounded().contiguous(), _TYPICAL_ROWS)
+        return onednn.packed_linear(self._rounded())
 
     @classmethod
     def of(cls, weights: Weights, dtype: torch.dtype, activation: Activation = "none") -> "Linear":
@@ -76,14 +49,14 @@ class Linear:
     def __call__(self, x: Tensor) -> Tensor:
         x = x.to(self._dtype)
         if not self._onednn:
-            return _ACTIVATIONS[self._activation](F.linear(x, self._weight, self._bias))
+            return ACTIVATIONS[self._activation](F.linear(x, self._weight, self._bias))
         # By the mode and not by the input, so that passes which are compared with each other round alike.
         if torch.is_grad_enabled():
-            return _ACTIVATIONS[self._activation](_InputGradient.apply(x, self))
+            return ACTIVATIONS[self._activation](_InputGradient.apply(x, self))
         return self.fused(x, self._activation)
 
     def fused(self, x: Tensor, activation: Activation) -> Tensor:
-        return cast(Tensor, torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, *post_op(activation)))
+        return onednn.linear(x, self._weight, self._bias, activation)
 
     @cached_property
     def transposed(self) -> "Linear":
