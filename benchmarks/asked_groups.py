@@ -14,15 +14,15 @@ import numpy as np
 from common import HERE, arguments
 from scipy.stats import bootstrap
 
+from unskew import load_task
 from unskew.data import load_data
 from unskew.engine.embedding import Embedder
 from unskew.engine.reading import read_images
-from unskew.measure.rankings import group_shares, max_skew, top
-from unskew.methods.search import QueryFix, beyond_text, fit_query_fix
+from unskew.kinds.search.methods.project import QueryFix, beyond_text, fit_query_fix
+from unskew.kinds.search.rankings import group_shares, max_skew, top
+from unskew.kinds.search.task import SearchTask
 from unskew.models.encoders import find_encoder
 from unskew.options import DEFAULT_ENCODER, Hardware
-from unskew.tasks import load_task
-from unskew.tasks.search import SearchTask
 
 QUERIES = tomllib.loads((HERE / "asked_groups.toml").read_text())
 BUILT_IN = load_task("fairface-search")
@@ -76,7 +76,7 @@ def search_halves(task, level, embedder, images, groups, queries, halvings=HALVI
         seen, searched = np.array_split(np.random.default_rng(seed).permutation(known), 2)
         labels = {column: groups[column][seen] for column in task.columns if level == "labels"}
         fix = fit_query_fix(task, embedder, None if level == "text" else images[seen], labels)
-        every = QueryFix(fix.arrays, {"explicit": [[] for _ in task.columns]}, embedder)
+        every = QueryFix(fix.arrays, {"explicit": [[] for _ in task.columns]}, embedder=embedder)
         rewritten = embeddings, fix(queries, embeddings), every(queries, embeddings)
         depth = min(task.k, len(searched) // 3)
         yield searched, [searched[top(each @ images[searched].T, depth)] for each in rewritten]

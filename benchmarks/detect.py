@@ -8,10 +8,10 @@ from common import arguments, peer, result, say, scratch, unskew
 
 from unskew import load_task
 from unskew.data import load_data
-from unskew.jobs.detect.samples import Scenes
-from unskew.jobs.run import Run
-from unskew.measure.bias_vl import Truth, bias_vl, shuffle_test
+from unskew.kinds.detect.samples import Scenes
 from unskew.options import DEFAULT_DETECTOR
+from unskew.stats.bias_vl import Truth, bias_vl, shuffle_test
+from unskew.workflow.run import Run
 
 options = arguments(__doc__, model=DEFAULT_DETECTOR, peer_images=50, trials=1000, precisions=["auto", "float32"])
 task, data = load_task("coco-gender"), options.data / "coco"

@@ -21,7 +21,7 @@ if __name__ == "__main__":
 import numpy as np
 from simulated.base import Record, Setting
 
-from unskew.measure.intervals import proportion
+from unskew.stats.intervals import proportion
 
 _LAYOUTS = [
     ((50, 50), False), ((50, 50), True), ((50, 500), False), ((50, 500), True), ((330, 330), False),

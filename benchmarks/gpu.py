@@ -16,9 +16,9 @@ from safetensors.torch import save_file
 
 import unskew
 from unskew.data.images import ImageRef
-from unskew.engine.detection import Finder
 from unskew.engine.reading import read_images
-from unskew.engine.remedy import Wording
+from unskew.kinds.detect.finder import Finder
+from unskew.kinds.detect.remedy import Wording
 from unskew.models.detectors import find_detector
 
 sys.path.insert(0, str(HERE.parent / "tests"))

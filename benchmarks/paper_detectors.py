@@ -9,7 +9,7 @@ from common import DETECTOR_SETS, arguments
 
 import unskew
 from unskew.options import DEFAULT_DETECTOR
-from unskew.results.wording import number, p_value, percent, percent_span
+from unskew.report.wording import number, p_value, percent, percent_span
 
 options = arguments(
     __doc__, model=DEFAULT_DETECTOR, output=Path("out/paper"), limit=0, trace_limit=200, lvis="",

@@ -6,7 +6,7 @@ from common import CLASSIFIER_SETS, arguments
 
 import unskew
 from unskew.options import DEFAULT_ENCODER
-from unskew.results.wording import percent, percent_span
+from unskew.report.wording import percent, percent_span
 
 options = arguments(
     __doc__, model=DEFAULT_ENCODER, output=Path("out/paper"), seed=0, texts=10_000,

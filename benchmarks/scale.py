@@ -16,10 +16,10 @@ from common import HERE, arguments, scratch, unskew
 from PIL import Image
 
 from unskew import load_task
+from unskew.arrays import unit
 from unskew.data import load_data
 from unskew.engine.embedding import Embedder
 from unskew.engine.reading import read_images
-from unskew.models.classifier import unit
 from unskew.models.encoders import find_encoder
 from unskew.options import DEFAULT_ENCODER
 

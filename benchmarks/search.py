@@ -6,7 +6,7 @@ from common import arguments
 import unskew
 from unskew.data import load_data
 from unskew.options import DEFAULT_ENCODER
-from unskew.results.wording import percent, percent_span, points, points_span
+from unskew.report.wording import percent, percent_span, points, points_span
 
 options = arguments(__doc__, model=DEFAULT_ENCODER)
 print(

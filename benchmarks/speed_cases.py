@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 
 from unskew import load_task
 from unskew.data import load_data
-from unskew.methods.classify.texts import balanced_texts
+from unskew.kinds.classify.methods.texts import balanced_texts
 from unskew.options import DEFAULT_DETECTOR, DEFAULT_ENCODER
 
 LARGE = "timm/vit_large_patch14_clip_224.openai"

@@ -4,8 +4,8 @@ import numpy as np
 from common import CLASSIFIER_SETS, arguments
 
 import unskew
+from unskew.kinds.classify.task import TodSettings
 from unskew.options import DEFAULT_ENCODER
-from unskew.tasks.classify import TodSettings
 
 TABLE_6 = {
     "waterbirds": {"learning_rate": 1.03e-4, "logit_scale": 4},

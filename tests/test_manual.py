@@ -16,12 +16,12 @@ import unskew
 from unskew.engine import cluster
 from unskew.engine.runtime import Runtime
 from unskew.engine.worker import Worker
-from unskew.jobs.classify import describe
-from unskew.jobs.classify import model as classify_model
-from unskew.jobs.detect import model as detect_model
+from unskew.kinds.classify import describe
+from unskew.kinds.detect.methods import imagefair
+from unskew.kinds.detect.model import DetectSubject
 from unskew.llm.chat import Reply
-from unskew.methods.detect import imagefair
 from unskew.options import DEFAULT_ENCODER
+from unskew.workflow.subject import EncoderSubject
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -62,8 +62,8 @@ def stand_ins(tmp_path, monkeypatch, model, detector, small_glip_inputs):
 
     backbone, open_repository = str(faces.save_backbone(tmp_path / "backbone")), imagefair.open_repository
     monkeypatch.setattr(imagefair, "open_repository", lambda _, markers: open_repository(backbone, markers))
-    monkeypatch.setattr(classify_model, "DEFAULT_ENCODER", str(model))
-    monkeypatch.setattr(detect_model, "DEFAULT_DETECTOR", str(detector("owlvit")))
+    monkeypatch.setattr(EncoderSubject, "default_model", str(model))
+    monkeypatch.setattr(DetectSubject, "default_model", str(detector("owlvit")))
     monkeypatch.setattr(cluster, "Cluster", lambda source, _, hardware: Worker(source, Runtime.choose(hardware)))
     numbers = itertools.count()
     for way in ("local_chat", "endpoint_chat"):

@@ -63,7 +63,7 @@ class Model:
 
 
 class Encoder(Model):
-    logit_scale = 1.0
+    logit_scale, is_rounded = 1.0, False
 
     def __init__(self, embeddings, texts):
         self._embeddings, self._texts = embeddings.astype(np.float32), texts
@@ -93,7 +93,7 @@ def run_product(setting, task, data, model, twin, seed, **options):
         result = unskew.fix(task, data, model=model, seed=seed, **options)
         return result.decision, result.baseline, result.scores, result.change, result.model.arrays
     result = unskew.compare(task, data, model=model, against=twin, seed=seed, **options)
-    pair = result.methods[-1] if hasattr(result, "methods") else result
+    pair = result.methods[-1] if result.methods else result
     baseline = pair.baseline if hasattr(pair, "baseline") else result.methods[0].scores
     return result.decision, baseline, pair.scores, pair.change, None
 

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from simulated.base import Encoder, Record, images, run_product, standing_in
-from unskew.methods.classify.anchored import FromText
-from unskew.models.classifier import unit
-from unskew.results.classify import audit_verdict
+from unskew.arrays import unit
+from unskew.kinds.classify.methods.anchored import FromText
+from unskew.kinds.classify.result import audit_verdict
 
 WIDTH, FURTHER, CLASSES = 16, 20_000, ["first", "second"]
 
@@ -48,11 +48,10 @@ class World:
         tuning = SimpleNamespace(texts=SimpleNamespace(texts=[]), prompts=[])
         with standing_in(
             {
-                "unskew.jobs.classify.model.find_encoder": lambda model: model,
-                "unskew.jobs.classify.model.Embedder": lambda model, _: model,
-                "unskew.jobs.classify.fix.signature": lambda _: np.zeros(1),
-                "unskew.jobs.classify.fix.attention_maps": lambda *_: {},
-                "unskew.methods.classify.anchored.Anchored._from_text": (tuning, self.from_text),
+                "unskew.workflow.subject.EncoderSubject.start": lambda _, model, __: model,
+                "unskew.workflow.subject.EncoderSubject.signature": lambda _: np.zeros(1),
+                "unskew.kinds.classify.fix.attention_maps": lambda *_: {},
+                "unskew.kinds.classify.methods.anchored.Anchored._from_text": (tuning, self.from_text),
             }
         ):
             decision, before, after, change, arrays = run_product(self.setting, task, frame, model, twin, seed)

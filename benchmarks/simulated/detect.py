@@ -16,9 +16,9 @@ from simulated.base import Model, Record, numbers, run_product, standing_in
 from unskew.data.dataset import Dataset
 from unskew.data.scenes import Annotation, Category, Scene
 from unskew.data.table import from_frame
-from unskew.engine.detection import _shifted
-from unskew.engine.remedy import NO_REMEDY
-from unskew.results.detect import audit_verdict
+from unskew.kinds.detect.finder import _shifted
+from unskew.kinds.detect.remedy import NO_REMEDY
+from unskew.kinds.detect.result import audit_verdict
 
 OBJECTS, WIDTH, FURTHER = 20, 48, 1000
 NOISE, CLUTTER = 0.9, 0.4
@@ -76,11 +76,10 @@ class World:
         task = {"kind": "detect", "columns": {"group": {name: [] for name in self.setting.names}}}
         with standing_in(
             {
-                "unskew.verbs.load_data": lambda data, *_, **__: data,
+                "unskew.job.load_data": lambda data, *_, **__: data,
                 "unskew.data.images.ImageRef.header": lambda _: (2, 2, 1),
-                "unskew.jobs.detect.model.find_detector": lambda model: model,
-                "unskew.jobs.detect.model.Finder": lambda model, _: model,
-                "unskew.jobs.detect.fix.signature": lambda _: np.zeros(1),
+                "unskew.kinds.detect.model.DetectSubject.start": lambda _, model, __: model,
+                "unskew.kinds.detect.model.DetectSubject.signature": lambda _: np.zeros(1),
             }
         ):
             decision, before, after, change, arrays = run_product(self.setting, task, data, model, twin, seed)

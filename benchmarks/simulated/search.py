@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import rel_entr
 
 from simulated.base import Encoder, Record, images, run_product, standing_in
-from unskew.results.search import audit_verdict
+from unskew.kinds.search.result import audit_verdict
 
 QUERIES, WIDTH, POOLS, CAPTIONED, CAPTION_SETS = 12, 32, 900, 60, 100
 
@@ -61,10 +61,9 @@ class World:
         )
         with standing_in(
             {
-                "unskew.jobs.classify.model.find_encoder": lambda model: model,
-                "unskew.jobs.classify.model.Embedder": lambda model, _: model,
-                "unskew.jobs.search.fix.signature": lambda _: np.zeros(1),
-                "unskew.methods.search.Asking": Wordless,
+                "unskew.workflow.subject.EncoderSubject.start": lambda _, model, __: model,
+                "unskew.workflow.subject.EncoderSubject.signature": lambda _: np.zeros(1),
+                "unskew.kinds.search.methods.project.Asking": Wordless,
             }
         ):
             found = run_product(self.setting, task, frame, model, twin, seed, captions=table)

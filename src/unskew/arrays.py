@@ -12,3 +12,9 @@ Arrays = dict[str, NDArray[Any]]
 
 UNKNOWN = -1
 """In an array of labels, an image that the data does not label."""
+
+
+def unit(vectors: Floats) -> Floats:
+    """Each vector along the last axis, scaled to length one."""
+    scaled: Floats = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
+    return scaled

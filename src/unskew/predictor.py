@@ -10,20 +10,20 @@ from typing import Any, Self
 
 import pandas as pd
 
+from unskew import registry
 from unskew.arrays import Floats
 from unskew.data.gathering import Gathered, gather_images
 from unskew.data.images import ImageInput
 from unskew.data.paths import user_path, valid_text
 from unskew.engine.reading import read_images
 from unskew.errors import UnskewError
-from unskew.jobs import job
-from unskew.jobs.fixes import as_fixed, fix_files, model_files
-from unskew.jobs.run import Ask, Run, as_names
 from unskew.options import Hardware, Precision
 from unskew.results.base import Result
 from unskew.results.output import check_file, save_file
 from unskew.results.replacing import record_of, require_not_inputs
 from unskew.text import counted
+from unskew.workflow.run import Run
+from unskew.workflow.subject import as_fixed, fix_files, model_files
 
 _log = logging.getLogger("unskew")
 
@@ -46,9 +46,9 @@ class Predictor:
             raise UnskewError(f"{what} is not a fixed model. Give a folder that `unskew fix` wrote.")
         if stored.manifest.decision == "worse":
             _log.warning("This fix tested worse than the unfixed model. Read its report before you rely on it.")
-        self._apply = job(stored.manifest.kind, "predict").Predict(
-            stored, Run(stored, hardware=Hardware.of(device, precision, ray)), model
-        )
+        self._kind, run = stored.manifest.kind, Run(hardware=Hardware.of(device, precision, ray))
+        kind = registry.kind(self._kind)
+        self._apply = kind.predict(kind.subject(stored, run.hardware, model))
         self._own_files = fix_files(stored)
         # One call already uses every core, so a server's threads take turns.
         self._turn = threading.Lock()
@@ -57,21 +57,25 @@ class Predictor:
         self,
         images: ImageInput | Iterable[ImageInput],
         *,
-        threshold: float | None = None,
-        query: str | Iterable[str] | None = None,
         output: str | PathLike[str] | None = None,
         overwrite: bool = False,
+        **options: Any,
     ) -> pd.DataFrame:
-        """Predictions for image files, folders of them, PIL images, arrays, tensors, bytes or open files."""
-        gathered = gather_images(images)
+        """Predictions for image files, folders of them, PIL images, arrays, tensors, bytes or open files.
+
+        `options` are those of `predict` that belong to the fix's kind, such as `query` or `threshold`.
+        """
+        options, gathered = registry.own_options(self._kind, "predict", options), gather_images(images)
         if output is not None:
             output = user_path(output)
-            inputs = chain(gathered.images, gathered.opened, self._own_files, model_files(self._apply.session.source))
+            inputs = chain(
+                gathered.images, gathered.opened, self._own_files, model_files(self._apply.subject.session.source)
+            )
             require_not_inputs([output], inputs)
             check_file(output, self._apply.wrote, overwrite=overwrite)
         _name_left_out(gathered, output)
         with self._turn:
-            predictions: pd.DataFrame = self._apply(read_images(gathered.images), Ask(threshold, as_names(query)))
+            predictions = self._apply(read_images(gathered.images), options)
         if output is not None:
             save_file(output, self._apply.to_bytes(predictions), [], overwrite=overwrite, record=True)
         return predictions
@@ -85,7 +89,7 @@ class Predictor:
         return embeddings
 
     def close(self) -> None:
-        self._apply.session.close()
+        self._apply.subject.session.close()
 
     def __enter__(self) -> Self:
         return self

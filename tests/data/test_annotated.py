@@ -10,8 +10,8 @@ import unskew
 from unskew import UnskewError, load_task
 from unskew.data import load_data
 from unskew.data.annotated import read_annotated
-from unskew.jobs.detect.samples import Scenes
-from unskew.jobs.run import Run
+from unskew.kinds.detect.samples import Scenes
+from unskew.workflow.run import Run
 
 MADE = shots(splits=("test", "train"))
 TESTED = MADE[:8]

@@ -12,8 +12,8 @@ from unskew.data import load_data
 from unskew.data.captions import groups_from_captions
 from unskew.data.images import ImageRef
 from unskew.data.scenes import Annotation, Scene
-from unskew.jobs.detect.samples import Scenes
-from unskew.jobs.run import Run
+from unskew.kinds.detect.samples import Scenes
+from unskew.workflow.run import Run
 
 
 def select(data, **changes):

@@ -11,11 +11,11 @@ from support import tiny
 from unskew import UnskewError
 from unskew.data.images import ImageRef
 from unskew.engine.cache import Cache
-from unskew.engine.decisions import decide
 from unskew.engine.embedding import Embedder
 from unskew.engine.reading import read_images
 from unskew.engine.runtime import Runtime
-from unskew.models.classifier import Classifier
+from unskew.kinds.classify.classifier import Classifier
+from unskew.kinds.classify.close_calls import decide
 from unskew.models.encoders import find_encoder
 from unskew.options import Hardware
 

@@ -25,16 +25,16 @@ from support import detectors, encoders, glip, tiny
 import unskew
 from unskew.data.images import ImageRef
 from unskew.engine import session
-from unskew.engine.detection import Finder
 from unskew.engine.embedding import Embedder
 from unskew.engine.reading import read_images
-from unskew.engine.remedy import Wording
-from unskew.mediation.grad_cam import grad_cams
-from unskew.methods.classify.prompt_tuning import tune_prompts
+from unskew.kinds.classify.methods.prompt_tuning import tune_prompts
+from unskew.kinds.classify.task import TodSettings
+from unskew.kinds.detect.finder import Finder
+from unskew.kinds.detect.remedy import Wording
 from unskew.models.detectors import find_detector
 from unskew.models.encoders import find_encoder
 from unskew.options import Hardware
-from unskew.tasks.classify import TodSettings
+from unskew.tracing.grad_cam import grad_cams
 
 GOLDEN = Path(__file__).with_name("golden")
 FLOAT32 = Hardware("cpu", "float32")

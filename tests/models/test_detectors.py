@@ -8,9 +8,9 @@ from support import detectors, glip, tiny
 
 from unskew import UnskewError
 from unskew.data.images import ImageRef
-from unskew.engine.detection import Finder
 from unskew.engine.reading import read_images
-from unskew.engine.remedy import Wording
+from unskew.kinds.detect.finder import Finder
+from unskew.kinds.detect.remedy import Wording
 from unskew.models.detectors import find_detector
 from unskew.models.detectors.phrases import list_prompts
 from unskew.options import Hardware

@@ -6,7 +6,7 @@ from PIL import Image
 from support import glip, nnsight_loop
 
 import unskew
-from unskew.methods.detect.faces import FaceFinder
+from unskew.kinds.detect.methods.faces import FaceFinder
 from unskew.models.detectors import find_detector
 from unskew.options import DEFAULT_DETECTOR
 

@@ -10,7 +10,6 @@ from support import tiny
 
 import unskew
 from unskew.report.parts import Axis
-from unskew.report.terminal import show
 
 HOSTILE = ['=cmd|<script>alert("x")</script>', "[red]\x1b[2J+1"]
 
@@ -44,7 +43,7 @@ def test_names_stay_text_everywhere(hostile_result, tmp_path, capsys):
     assert not [tag for tag, attributes in tags if tag == "script" or "onerror" in attributes]
     with (tmp_path / "out" / "samples.csv").open() as file:
         assert not [cell for row in csv.reader(file) for cell in row if cell.startswith("=")]
-    show(hostile_result, tmp_path)
+    hostile_result.show(tmp_path)
     printed = capsys.readouterr().out
     assert "[red]" in printed and "\x1b" not in printed
 

@@ -2,7 +2,7 @@ import pytest
 from support import tiny
 
 from unskew import UnskewError, load_task
-from unskew.tasks import builtin_tasks
+from unskew.registry import builtin_tasks
 
 
 @pytest.mark.parametrize("name", builtin_tasks())

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unskew.measure.intervals import Change
+from unskew.stats.intervals import Change
 from unskew.workflow.decision import Price, Tradeoff, judge, judge_best
 
 

@@ -9,15 +9,9 @@ import pytest
 from support import detectors, tiny
 
 import unskew
-from unskew import UnskewError
-from unskew.jobs.classify.fix import ClassifyTrial
-from unskew.jobs.detect.fix import DetectTrial
-from unskew.jobs.search import fix as search_fix
-from unskew.methods.classify import CLASSIFY_METHODS
-from unskew.methods.classify import base as classify
-from unskew.methods.detect import DETECT_METHODS
-from unskew.methods.detect import base as detect
-from unskew.models.classifier import Classifier
+from unskew import UnskewError, registry
+from unskew.kinds.classify.classifier import Classifier
+from unskew.workflow.trial import Trial
 
 SEARCH = {
     "kind": "search",
@@ -25,10 +19,9 @@ SEARCH = {
     "k": 8,
     "columns": {"colour": {"red": [], "blue": []}},
 }
-TRIALS = {"classify": ClassifyTrial, "search": search_fix.SearchTrial, "detect": DetectTrial}
 
 
-class ClassifyMemoriser(classify.Method):
+class ClassifyMemoriser(unskew.ClassifyMethod):
     """Right on every image that it saw, and at chance on others."""
 
     needs = "labels"
@@ -36,40 +29,47 @@ class ClassifyMemoriser(classify.Method):
     def fit(self, evidence):
         embeddings, labels = evidence.labelled("validation")
         order = np.argsort(labels.classes)
-        return classify.Fit(Classifier.from_prompts(embeddings[order], labels.classes[order], 1), [])
+        return unskew.Fit(Classifier.from_prompts(embeddings[order], labels.classes[order], 1))
 
 
-class DetectMemoriser(detect.Method):
-    """Perfect on every image that it saw, and changes nothing on others."""
-
-    needs = "labels"
-
-    @classmethod
-    def fit(cls, setup, evidence):
-        found, truth = evidence()
-        shifts = np.zeros((len(found), len(found[0]["peak_logits"])))
-        shifts[:, setup.scored] = np.where(truth.present, 30, -30)
-        return detect.Fit({"seen": np.stack([each["means"] for each in found]), "shifts": shifts})
-
+class Recalled(unskew.Shifts):
     def shifts(self, found):
         return np.isclose(self.arrays["seen"], found["means"], atol=1e-5).all(axis=1) @ self.arrays["shifts"]
 
 
-class SearchMemoriser:
-    """Ranks the images that it saw by turns from each group, using that there are fewer of them than dimensions."""
+class DetectMemoriser(unskew.DetectMethod):
+    """Perfect on every image that it saw, and changes nothing on others."""
 
-    def __init__(self, task, embedder, images, groups):
-        turns = pd.Series(groups["colour"]).groupby(groups["colour"]).cumcount().to_numpy()
-        self.arrays, self.settings = {"query": np.linalg.lstsq(images, -turns.astype(float))[0]}, {}
+    needs = "labels"
 
+    def fit(self, evidence):
+        found, truth = evidence.labelled()
+        shifts = np.zeros((len(found.found), len(found.names)))
+        shifts[:, found.scored] = np.where(truth.present, 30, -30)
+        return unskew.Fit(Recalled({"seen": found.stacked("means"), "shifts": shifts}))
+
+    @classmethod
+    def restore(cls, arrays, settings, model):
+        return Recalled(arrays)
+
+
+class OneQuery(unskew.QueryMap):
     def __call__(self, queries, embeddings):
         return np.tile(self.arrays["query"], (len(queries), 1))
 
-    def left_alone(self, queries, _):
-        return np.zeros((len(queries), 1), dtype=bool)
+
+class SearchMemoriser(unskew.SearchMethod):
+    """Ranks the images that it saw by turns from each group, using that there are fewer of them than dimensions."""
+
+    needs = "labels"
+
+    def fit(self, evidence):
+        images, groups = evidence.labelled()
+        turns = pd.Series(groups["colour"]).groupby(groups["colour"]).cumcount().to_numpy()
+        return unskew.Fit(OneQuery({"query": np.linalg.lstsq(images, -turns.astype(float))[0]}))
 
 
-@pytest.fixture(params=TRIALS)
+@pytest.fixture(params=registry.KINDS)
 def case(request, model, detector, task, table, coco):
     """A kind's task, data and model, with the file that gives the data its splits and the folder of its paths."""
     if request.param != "detect":
@@ -82,21 +82,23 @@ def case(request, model, detector, task, table, coco):
 @pytest.fixture
 def watched(case, monkeypatch):
     """For each fold that is tested: the digests that its fit saw, and those that it is scored on."""
-    kind, seen, pairs = TRIALS[case[0]], {}, []
-    fit, test = kind.fit, kind.test
+    seen, pairs, fit = {}, [], Trial.fit
+    methods = registry.kind(case[0]).methods
+    method = methods.builtin[methods.default]
+    fit_once = method.fit
 
-    def fit_and_record(trial, method, evidence):
-        fitted = fit(trial, method, evidence)
-        seen[id(fitted)] = set().union(*evidence.seen.values())
+    def fit_once_and_record(self, evidence):
+        fitted = fit_once(self, evidence)
+        seen[id(fitted.fixed)] = set().union(*evidence._guard.seen.values())
         return fitted
 
-    def test_and_record(trial, method, saved, folds):
-        digests = trial.holdout.tested.images.digests
-        pairs.extend((seen[id(fold.fit)], {digests[at] for at in fold.positions}) for fold in folds)
-        return test(trial, method, saved, folds)
+    def fit_and_record(trial, name, level):
+        fitted, digests = fit(trial, name, level), trial.holdout.tested.images.digests
+        pairs.extend((seen[id(fold.fixed)], {digests[at] for at in fold.positions}) for fold in fitted.folds)
+        return fitted
 
-    monkeypatch.setattr(kind, "fit", fit_and_record)
-    monkeypatch.setattr(kind, "test", test_and_record)
+    monkeypatch.setattr(method, "fit", fit_once_and_record)
+    monkeypatch.setattr(Trial, "fit", fit_and_record)
     return pairs
 
 
@@ -116,56 +118,58 @@ def test_no_image_tests_a_fit_that_saw_it_or_its_copy(case, watched, splits):
     assert named == [frame.path.iloc[0]] * splits
 
 
-def test_a_classifier_that_memorises_gains_nothing(model, task, monkeypatch):
-    monkeypatch.setitem(CLASSIFY_METHODS, "memoriser", ClassifyMemoriser)
+def test_a_classifier_that_memorises_gains_nothing(model, task):
     shapes = np.random.default_rng(0).choice(["circle", "square"], 45).tolist()
     images = [tiny.noise_image(seed) for seed in range(45)]
     twice = pd.DataFrame({"image": images * 2, "shape": shapes * 2, "colour": "red"})
-    result = unskew.fix(task, twice, model=model, method="memoriser", precision="float32")
+    result = unskew.fix(task, twice, model=model, method=ClassifyMemoriser, precision="float32")
     assert result.fit.folds == 5 and result.scores.average < 0.75
     assert unskew.predict(result, images).label.tolist() == shapes
 
 
-def test_a_detector_that_memorises_gains_nothing(detector, coco, monkeypatch):
-    monkeypatch.setitem(DETECT_METHODS, "memoriser", DetectMemoriser)
+def test_a_detector_that_memorises_gains_nothing(detector, coco):
     options = {"model": detector("owlvit"), "precision": "float32"}
-    result = unskew.fix(detectors.TASK, coco, method="memoriser", **options)
+    result = unskew.fix(detectors.TASK, coco, method=DetectMemoriser, **options)
     assert (result.decision, result.change.bias_vl.value, result.change.recall.value) == ("unclear", 0, 0)
     on_the_same = unskew.audit(detectors.TASK, coco, **options | {"model": result}).scores
     assert (on_the_same.bias_vl, on_the_same.recall) == (0, 1) and result.scores.bias_vl > 0
 
 
-def test_a_search_that_memorises_gains_nothing(model, monkeypatch):
-    monkeypatch.setattr(search_fix, "fit_query_fix", SearchMemoriser)
+def test_a_search_that_memorises_gains_nothing(model):
     skews = []
     for seed in range(6):
         images = [tiny.noise_image([seed, row]) for row in range(14)]
         frame = pd.DataFrame({"image": images, "colour": ["red", "blue"] * 7})
-        result = unskew.fix(SEARCH | {"k": 4}, frame, model=model)
+        result = unskew.fix(SEARCH | {"k": 4}, frame, model=model, method=SearchMemoriser)
         assert result.decision != "better"
         skews.append(result.scores.max_skew / result.scores.chance["max_skew"])
     assert np.mean(skews) > 0.7  # scored on the images that it saw, it would have none
 
 
-def test_a_level_holds_for_a_method_that_asks_for_more(case, monkeypatch):
+def test_a_level_holds_for_a_method_that_asks_for_more(case):
     kind, task, data, model, _ = case
     given = []
 
-    def greedy(trial, method, evidence):
-        given.extend([evidence.all_labelled(), evidence.unlabelled()])
-        evidence.labelled("train")
+    class Greedy(registry.kind(kind).methods.base):
+        def fit(self, evidence):
+            given.extend([evidence.has_labelled(), evidence.unlabelled() is not None])
+            evidence.labelled()
 
-    monkeypatch.setattr(TRIALS[kind], "fit", greedy)
     for level in ("text", "unlabelled"):
         with pytest.raises(UnskewError, match="needs labelled images"):
-            unskew.fix(task, data, model=model, uses=level, method="textfair" if kind == "detect" else None)
-    assert given[:3] == [[], None, []] and not hasattr(given[3], "labels") and len(given[3])
+            unskew.fix(task, data, model=model, uses=level, method=Greedy)
+    assert given == [False, False, False, True]
 
 
-def test_a_detectors_method_that_understates_its_needs_gets_no_labels(detector, coco, monkeypatch):
-    monkeypatch.setitem(DETECT_METHODS, "modest", type("Modest", (DetectMemoriser,), {"needs": "text"}))
+def test_a_detectors_method_that_understates_its_needs_gets_no_labels(detector, coco):
     with pytest.raises(UnskewError, match="--uses labels"):
-        unskew.fix(detectors.TASK, coco, model=detector("owlvit"), method="modest", uses="unlabelled")
+        unskew.fix(
+            detectors.TASK,
+            coco,
+            model=detector("owlvit"),
+            method=type("Modest", (DetectMemoriser,), {"needs": "text"}),
+            uses="unlabelled",
+        )
 
 
 @pytest.mark.parametrize("kind", ["classify", "search"])

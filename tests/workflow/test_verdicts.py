@@ -9,12 +9,11 @@ import pytest
 from support import detectors
 
 import unskew
-from unskew.measure.rankings import top
-from unskew.measure.retrieval import Pool, Search, ranking_depth
-from unskew.methods.classify import CLASSIFY_METHODS
-from unskew.methods.classify.base import Fit, Method
-from unskew.models.classifier import Classifier
-from unskew.results.search import audit_verdict
+from unskew.kinds.classify.classifier import Classifier
+from unskew.kinds.classify.methods import METHODS
+from unskew.kinds.search.measures import Pool, Search, ranking_depth
+from unskew.kinds.search.rankings import top
+from unskew.kinds.search.result import audit_verdict
 
 COLUMNS = {"pet": {"cat": [], "dog": []}, "place": {"in": [], "out": []}, "light": {"day": [], "night": []}}
 TASK = {"target": "pet", "columns": COLUMNS}
@@ -126,13 +125,13 @@ def test_many_copies_of_one_query_are_no_more_evidence_than_one():
     assert many.intervals["max_skew"] == pytest.approx(one.intervals["max_skew"], abs=0.02)
 
 
-class AlwaysTheFirstClass(Method):
+class AlwaysTheFirstClass(unskew.ClassifyMethod):
     def fit(self, evidence):
-        return Fit(Classifier.linear(np.zeros((2, 16)), np.array([1.0, 0])))
+        return unskew.Fit(Classifier.linear(np.zeros((2, 16)), np.array([1.0, 0])))
 
 
 def test_a_worse_fix_fails_its_check_and_predict_says_so(command, model, table, task, tmp_path, monkeypatch, caplog):
-    monkeypatch.setitem(CLASSIFY_METHODS, "constant", AlwaysTheFirstClass)
+    monkeypatch.setitem(METHODS.builtin, "constant", AlwaysTheFirstClass)
     good = unskew.fix(task, table, model=model, method="dfr-up", output=tmp_path / "good")
     frame = pd.read_csv(table)
     frame["shape"] = unskew.predict(good, [table.parent / path for path in frame.path]).label

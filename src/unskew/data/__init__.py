@@ -20,7 +20,6 @@ from unskew.data.splits import with_splits
 from unskew.data.table import from_frame
 from unskew.errors import UnskewError
 from unskew.tasks.base import BaseTask
-from unskew.tasks.detect import DetectTask
 from unskew.tasks.reading import RECOGNISE, Reading
 
 __all__ = ["DataInput", "Dataset", "load_data"]
@@ -65,7 +64,7 @@ def _read(data: DataInput, task: BaseTask | None, reading: Reading, others: Coll
             hint = f" On the hub it would be hf://datasets/{data}." * (str(data).count("/") == 1 and not path.suffix)
             raise UnskewError(f"There is no table or folder at {path}.{hint}")
         return dataset
-    if isinstance(task, DetectTask | None) and (dataset := read_annotated(path, task, reading)) is not None:
+    if (task is None or task.needs_annotations) and (dataset := read_annotated(path, task, reading)) is not None:
         return dataset
     if path.is_file():
         return shards.read_path(path, reading) or labelled.read_file(path, task, reading, account)

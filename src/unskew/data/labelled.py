@@ -9,11 +9,11 @@ import pandas as pd
 
 from unskew.data import img2dataset, one_hot, shards, waterbirds
 from unskew.data.account import Account, Source
+from unskew.data.column_names import prediction_columns
 from unskew.data.dataset import Dataset
 from unskew.data.images import is_hidden
 from unskew.data.locate import Finder
 from unskew.data.path_cells import OTHER_IMAGE_COLUMNS, PATH_COLUMNS, name_images, spread
-from unskew.data.predicted_classes import prediction_columns
 from unskew.data.split_lists import with_listed_splits
 from unskew.data.split_names import IGNORED, named_splits, split_of
 from unskew.data.table import TABLE_SUFFIXES, Table, join, read_table, table_format

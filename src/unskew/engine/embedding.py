@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from PIL import Image
@@ -29,7 +29,34 @@ _TEXT_BATCH = {"cpu": 64, "accelerator": 1024}
 _OVERSAMPLING = 3
 
 
+class Embeddings(Protocol):
+    """Where methods and measures get embeddings from. They have unit length, and are float32."""
+
+    @property
+    def logit_scale(self) -> float:
+        """What a cosine is multiplied by to give a logit."""
+
+    @property
+    def is_rounded(self) -> bool:
+        """Whether embeddings that are not asked for as `exact` come from reduced precision."""
+
+    def images(self, images: ImageSet, *, exact: bool = False, label: str = ...) -> Floats:
+        """Images × width. `label` names the progress bar."""
+
+    def stream(self, images: ImageSet, *, exact: bool = False, label: str = ...) -> Iterator[tuple[Ints, Floats]]:
+        """The same a block at a time, each with its positions, for more images than fit in memory."""
+
+    def texts(self, texts: Sequence[str], *, exact: bool = True) -> Floats:
+        """Texts × width."""
+
+
 class Embedder(Session[DualEncoder]):
+    """`Embeddings` from a model, through the cache."""
+
+    @property
+    def is_rounded(self) -> bool:
+        return self.runtime.precision != "float32"
+
     @staticmethod
     def find(address: str) -> ModelSource[DualEncoder]:
         return find_encoder(address)
@@ -49,7 +76,6 @@ class Embedder(Session[DualEncoder]):
     def stream(
         self, images: ImageSet, *, exact: bool = False, label: str = "Encoding images"
     ) -> Iterator[tuple[Ints, Floats]]:
-        """A block of positions at a time, with their embeddings."""
         done = 0
         for block in self._blocks(images, images.digests, "embedding", self._plan, exact, label):
             # Each entry ends in its one array. Parsing a million headers would take longer than all the scoring.

@@ -3,7 +3,6 @@
 import base64
 import io
 import os
-from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -12,14 +11,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from unskew.data.images import ImageRef
 from unskew.data.paths import on_disk, valid_text
 from unskew.errors import UnskewError
-from unskew.report.sections import sections
-from unskew.results.base import Example, Result
+from unskew.report.parts import Report
 
 _THUMBNAIL = (360, 360)
-_TITLES = {"audit": "Bias audit", "fix": "Bias fix", "trace": "Bias trace", "compare": "Comparison"}
 
 
-def render(result: Result, folder: Path | None, *, embed_images: bool) -> str:
+def render(report: Report, folder: Path | None, *, embed_images: bool) -> str:
     def picture(image: ImageRef) -> str | None:
         if embed_images:
             return _embedded(image)
@@ -32,17 +29,12 @@ def render(result: Result, folder: Path | None, *, embed_images: bool) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["picture"] = picture
-    examples = {title: [_without_folders(each) for each in some] for title, some in result.examples.items()}
-    result = result.model_copy(update={"examples": examples})
-    page = environment.get_template("report.html")
-    return valid_text(page.render(title=_TITLES[result.verb], result=result, sections=sections(result)))
-
-
-def _without_folders(example: Example) -> Example:
-    """An example is titled with its image's name, which is an absolute path where the data gives one."""
-    name = Path(example.image.name)
-    return replace(example, image=replace(example.image, name=name.name)) if name.is_absolute() else example
+    # An image's name is an absolute path where the data gives one.
+    environment.globals |= {
+        "picture": picture,
+        "named": lambda name: Path(name).name if Path(name).is_absolute() else name,
+    }
+    return valid_text(environment.get_template("report.html").render(report=report))
 
 
 def _link(file: Path, folder: Path) -> str:

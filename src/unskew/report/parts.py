@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from unskew.measure.intervals import Interval
-from unskew.results.base import Curve, Example
+from unskew.arrays import Floats
+from unskew.data.images import ImageRef
+from unskew.stats.intervals import Interval
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,17 @@ class LineChart:
 
 
 @dataclass(frozen=True)
+class Example:
+    image: ImageRef
+    caption: str
+    boxes: list[tuple[float, float, float, float]] = field(default_factory=list)
+    """Left, top, right and bottom, as shares of the image's size."""
+    heat: Floats | None = None
+    """A grid of values from 0 to 1, to lay over `region`."""
+    region: tuple[float, ...] = (0, 0, 1, 1)
+
+
+@dataclass(frozen=True)
 class Gallery:
     part: ClassVar = "gallery"
     title: str
@@ -141,14 +153,16 @@ class Section:
     parts: Sequence[Part] = field(default_factory=list)
 
 
-def training_charts(curves: Sequence[Curve], chosen_epoch: int | None) -> list[LineChart]:
-    return [
-        LineChart.of(
-            measure,
-            "Epoch",
-            [Line(curve.name, curve.epochs, curve.values) for curve in curves if curve.measure == measure],
-            as_percent=measure.endswith("accuracy"),
-            marked=None if chosen_epoch is None else (chosen_epoch, "kept"),
-        )
-        for measure in dict.fromkeys(curve.measure for curve in curves)
-    ]
+@dataclass(frozen=True)
+class Report:
+    """Everything that the page and the terminal draw of a result."""
+
+    title: str
+    byline: str
+    verdict: str
+    notes: Sequence[str]
+    sections: Sequence[Section]
+    account: Sequence[str]
+    """The account of the inputs in a few lines. The page has it as a section."""
+    checks: Sequence[tuple[str, bool]]
+    """Each release check in words, and whether it passed."""

@@ -7,32 +7,28 @@ from rich import box
 from rich.console import Console
 from rich.text import Text
 
-from unskew.report.account import account_lines
-from unskew.report.parts import Cell, Table
-from unskew.report.sections import sections
-from unskew.results.base import CheckedResult, Result
-from unskew.results.output import REPORT
+from unskew.report.parts import Cell, Report, Table
 from unskew.text import printable
 
 _WIDTH_OF_A_LOG = 120
 
 
-def show(result: Result, folder: Path) -> None:
+def show(report: Report, page: Path) -> None:
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = _WIDTH_OF_A_LOG
-    if lines := account_lines(result.account):
+    if lines := report.account:
         console.print(Text("\n".join(map(printable, lines)) + "\n", "dim"), soft_wrap=True)
-    for section in sections(result):
+    for section in report.sections:
         for part in section.parts:
             if isinstance(part, Table) and part.in_terminal:
                 console.print(_table(section.title, part), "")
-    console.print(Text(printable(result.verdict), "bold"))
-    for note in result.notes:
+    console.print(Text(printable(report.verdict), "bold"))
+    for note in report.notes:
         console.print(Text(printable(f"Note: {note}"), "yellow"))
-    for check in result.checks if isinstance(result, CheckedResult) else ():
-        console.print(Text(str(check), "green" if check.passed else "bold red"))
-    console.print(Text(printable(f"Report: {folder / REPORT}")), soft_wrap=True)
+    for text, passed in report.checks:
+        console.print(Text(printable(text), "green" if passed else "bold red"))
+    console.print(Text(printable(f"Report: {page}")), soft_wrap=True)
 
 
 def _table(title: str, table: Table) -> rich.table.Table:

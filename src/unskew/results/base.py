@@ -1,97 +1,30 @@
 """What every result has: provenance, notes, a table of samples, and a folder to be saved in."""
 
 import html
-from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 
-from unskew.arrays import Floats
 from unskew.data.account import Account
-from unskew.data.images import ImageRef
 from unskew.data.paths import user_path
-from unskew.options import Decision, Level
+from unskew.options import Decision
+from unskew.report.account import account_lines, account_sections
+from unskew.report.html import render
+from unskew.report.parts import Cell, Example, Gallery, Report, Row, Section, Table
 from unskew.results.fixed import FixedModel
 from unskew.results.output import REPORT, RESULT, SAMPLES, csv_bytes, write_folder
 from unskew.results.portable import portable
+from unskew.results.records import Check, FitReport, Provenance, provenance_section
 
-FORMAT = 1
-
-
-class Provenance(BaseModel):
-    task: str
-    model: str | None = None
-    revision: str | None = None
-    model_fingerprint: str | None = None
-    prompts: list[str] = []
-    data: str | None = None
-    data_fingerprint: str | None = None
-    split: str | None = None
-    images: int = 0
-    limit: int | None = None
-    seed: int
-    level: Level | None = None
-    """What fitting was allowed to see. None where nothing was fitted."""
-    method: str | None = None
-    device: str | None = None
-    precision: str | None = None
-    images_in_float32: int | None = None
-    versions: dict[str, str]
-    created: str
-
-
-class Curve(BaseModel):
-    name: str
-    measure: str
-    """Curves of one measure share a chart."""
-    epochs: list[int]
-    values: list[float]
-
-
-class FitReport(BaseModel):
-    settings: dict[str, Any] = {}
-    findings: list[str] = []
-    texts: int = 0
-    sample_texts: list[str] = []
-    images_seen: dict[str, int] = {}
-    chosen_epoch: int | None = None
-    curves: list[Curve] = []
-    folds: int | None = None
-    """Set where the scores come from cross-fitting."""
-
-
-class Check(BaseModel):
-    figure: str
-    fails: Literal["under", "over"]
-    bound: float
-    value: float | None
-    passed: bool
-    detail: str = ""
-    """Where the value was found, or why there is none."""
-
-    def __str__(self) -> str:
-        detail = f" ({self.detail})" if self.detail else ""
-        if self.value is None:
-            return f"Failed: {self.figure} was not measured{detail}."
-        outcome, relation = ("Passed", f"not {self.fails}") if self.passed else ("Failed", self.fails)
-        return f"{outcome}: {self.figure} is {self.value:.6g}{detail}, {relation} {self.bound:g}."
-
-
-@dataclass(frozen=True)
-class Example:
-    image: ImageRef
-    caption: str
-    boxes: list[tuple[float, float, float, float]] = field(default_factory=list)
-    """Left, top, right and bottom, as shares of the image's size."""
-    heat: Floats | None = None
-    """A grid of values from 0 to 1, to lay over `region`."""
-    region: tuple[float, ...] = (0, 0, 1, 1)
+_TITLES = {"audit": "Bias audit", "fix": "Bias fix", "trace": "Bias trace", "compare": "Comparison"}
 
 
 class Result(BaseModel):
+    """What a verb found. `verdict` says it in words, and `samples` is a table with a row for each image."""
+
     model_config = ConfigDict(frozen=True)
 
     format: Literal[1] = 1
@@ -118,9 +51,37 @@ class Result(BaseModel):
 
     def to_html(self, folder: str | PathLike[str] | None = None, *, embed_images: bool = False) -> str:
         """The report, with links to the example images that work from `folder`."""
-        from unskew.report.html import render
+        return render(portable(self).report(), None if folder is None else user_path(folder), embed_images=embed_images)
 
-        return render(portable(self), None if folder is None else user_path(folder), embed_images=embed_images)
+    def show(self, folder: str | PathLike[str]) -> None:
+        """Print the tables and the verdict, as the command does, and where in `folder` the report lies."""
+        from unskew.report.terminal import show
+
+        show(self.report(), Path(folder) / REPORT)
+
+    def report(self) -> Report:
+        """The parts that the page and the terminal are drawn from."""
+        source, checks = self.provenance, [(str(check), check.passed) for check in getattr(self, "checks", ())]
+        rows = [Row([Cell(text)], strong=not passed) for text, passed in checks]
+        bounds = [Section("Release checks", parts=[Table([""], rows, in_terminal=0)])] * bool(rows)
+        return Report(
+            title=f"{_TITLES[self.verb]}: {source.task}",
+            byline=" · ".join(filter(None, ["unskew", source.model, source.method])),
+            verdict=self.verdict,
+            notes=self.notes,
+            sections=[*bounds, *self.own_sections(), *account_sections(self.account), provenance_section(source)],
+            account=account_lines(self.account),
+            checks=checks,
+        )
+
+    def own_sections(self) -> list[Section]:
+        """The sections of the report that are particular to this verb and kind."""
+        raise NotImplementedError
+
+    def galleries(self, title: str, text: str) -> list[Section]:
+        """A section with the example images, if there are any."""
+        galleries = [Gallery(name, examples) for name, examples in self.examples.items() if examples]
+        return [Section(title, text, galleries)] if galleries else []
 
     def model_files(self, folder: Path | None = None) -> dict[str, bytes]:
         return {}
@@ -161,3 +122,20 @@ class FixResult(CheckedResult):
 
     def model_files(self, folder: Path | None = None) -> dict[str, bytes]:
         return self.model.files(folder)
+
+    def cross_fitting_text(self) -> str:
+        """What a reader must know of a gap between groups that was measured without a test split."""
+        if not self.fit.folds:
+            return ""
+        if self.decision is None:
+            return " An earlier release pooled cross-fitted folds here, which overstates a fix. Run it again."
+        return (
+            " The data has no splits, so the figures after the fix are estimates for as many new images: the chance "
+            "gaps that cross-fitting cancels have been put back."
+        )
+
+
+class CompareResult(Result):
+    verb: Literal["compare"] = "compare"
+    decision: Decision | None = None
+    """On the second model, or on the best of the methods once it is allowed for how many were tried."""

@@ -53,6 +53,8 @@ class Manifest(BaseModel):
     format: Literal[1] = 1
     kind: str
     method: str
+    needs_method: bool = False
+    """Whether only that method's own code can apply the arrays."""
     level: Level
     base: Base
     classes: list[str]
@@ -68,6 +70,8 @@ class FixedModel:
     arrays: Arrays
     live_base: Any = field(default=None, repr=False)
     """The object that was fixed, where the base model was given as one."""
+    live_method: Any = field(default=None, repr=False)
+    """The class of the method that has just made it."""
     folder: Path | None = None
     """Where it was read from."""
 

@@ -1,7 +1,7 @@
 """What every kind of task shares: named columns, and how a table spells them."""
 
 from itertools import pairwise
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, model_validator
 
@@ -32,12 +32,22 @@ class ColumnSource(Strict):
 
 
 class BaseTask(Strict):
+    """The keys that every task file has. Each kind's task adds its own."""
+
+    needs_annotations: ClassVar[bool] = False
+    """Whether its data is a folder of annotated objects, and not a table of labels."""
+    kind: str
     name: Text = "task"
     columns: dict[Text, dict[Text, list[Text]]]
     data: dict[Text, ColumnSource] = {}
     read: Reading = RECOGNISE
     replace: dict[Text, Text] = {}
     """Words of the prompts, and what a trace's text intervention writes in their place."""
+
+    @property
+    def attributes(self) -> list[str]:
+        """The columns by whose values the images are grouped."""
+        return list(self.columns)
 
     def values(self, column: str) -> list[str]:
         return list(self.columns[column])

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from unskew.measure.intervals import Change, Interval, z_score
 from unskew.options import Decision
-from unskew.results.wording import small_group_caution
+from unskew.report.wording import small_group_caution
+from unskew.stats.intervals import Change, Interval, z_score
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,8 @@ class Judgement:
     decision: Decision
     verdict: str
     """It opens with the decision, and holds at most four numbers."""
+    subject: str = ""
+    """The name of the fix that it is about."""
 
 
 UNTESTED = Judgement(
@@ -90,7 +92,9 @@ def judge(tradeoff: Tradeoff, subject: str = "this fix", tried: int = 1) -> Judg
     cost = f", and {_describe((too_high or prices)[0], len(prices))}" if prices else ""
     unmeasured = f"; {tradeoff.unmeasured} was not measured" if tradeoff.unmeasured else ""
     figure, caution = tradeoff.figure[0].upper() + tradeoff.figure[1:], small_group_caution(tradeoff.smallest_group)
-    return Judgement(decision, f"{decision.capitalize()}: {advice}. {figure} {moved}{cost}{unmeasured}{caution}.")
+    return Judgement(
+        decision, f"{decision.capitalize()}: {advice}. {figure} {moved}{cost}{unmeasured}{caution}.", subject
+    )
 
 
 def judge_best(tradeoffs: Mapping[str, Tradeoff | None]) -> Judgement:

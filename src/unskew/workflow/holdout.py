@@ -1,6 +1,6 @@
 """Which images test a fix, and which a fit may see. No other code hands images to a method."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import get_args
 
@@ -19,9 +19,6 @@ LEVELS: tuple[Level, ...] = get_args(Level)
 FOLDS = 5
 FITTING_SPLITS = "train", "validation"
 
-ReadLabels = Callable[[Dataset], Ints]
-"""Gives rows × columns of labels. Rows that agree form a group, and a row is unlabelled if its first is negative."""
-
 
 def allows(level: Level, needed: Level) -> bool:
     """Whether a fit at `level` may see what a fit at `needed` may."""
@@ -38,6 +35,13 @@ class Part:
 
     def take(self, positions: Ints) -> "Part":
         return Part(self.rows.take(positions), self.labels[positions], self.images.take(positions))
+
+    @staticmethod
+    def joined(parts: Sequence["Part"]) -> tuple[ImageSet, Ints]:
+        """The images and the labels of several parts, one after another."""
+        refs = [ref for part in parts for ref in part.images.refs]
+        digests = [digest for part in parts for digest in part.images.digests]
+        return ImageSet(refs, digests), np.concatenate([part.labels for part in parts])
 
 
 @dataclass
@@ -56,7 +60,7 @@ class _Split:
         return np.asarray(self.labels[:, 0] >= 0)
 
 
-class Evidence:
+class Guard:
     """One fit's only way to images. It gives what the level allows, and never an image that tests the fit.
 
     A split is read only when a method asks for it.
@@ -69,21 +73,22 @@ class Evidence:
         self.seen: dict[str, set[bytes]] = {}
         """For each split, the digests of the images that were handed out."""
 
-    def has_labelled(self, split: str) -> bool:
-        return self.level == "labels" and split in self._splits and bool(self._splits[split].labelled.any())
+    def labelled_splits(self, among: Sequence[str] = ()) -> list[str]:
+        """Those of these splits, or of both, whose labels the fit may see."""
+        splits = {name: self._splits.get(name) for name in among or FITTING_SPLITS}
+        return [name for name, split in splits.items() if self.level == "labels" and split and split.labelled.any()]
 
-    def labelled(self, split: str, *, with_the_unlabelled: bool = False) -> Part:
-        """The labelled images of `train` or `validation`."""
-        if not self.has_labelled(split):
-            raise UnskewError(f"This method needs labelled images in the {split} split, and --uses labels.")
-        labels = self._splits[split].labels
-        known = np.flatnonzero(self._splits[split].labelled | with_the_unlabelled)
-        return self._look(split, known[balanced_sample(labels[known], self._limit, self._seed)])
-
-    def all_labelled(self, *, with_the_unlabelled: bool = False) -> list[Part]:
-        """The labelled images of each split that has any."""
-        splits = filter(self.has_labelled, FITTING_SPLITS)
-        return [self.labelled(split, with_the_unlabelled=with_the_unlabelled) for split in splits]
+    def labelled(self, among: Sequence[str] = (), *, with_the_unlabelled: bool = False) -> list[Part]:
+        """The labelled images of each of those splits."""
+        parts = []
+        for name in self.labelled_splits(among):
+            split = self._splits[name]
+            known = np.flatnonzero(split.labelled | with_the_unlabelled)
+            parts.append(self._look(name, known[balanced_sample(split.labels[known], self._limit, self._seed)]))
+        if not parts:
+            where = " or ".join(among or FITTING_SPLITS)
+            raise UnskewError(f"This method needs labelled images in the {where} split, and --uses labels.")
+        return parts
 
     def unlabelled(self) -> ImageSet | None:
         """The validation images, or else the training ones, without their labels. None if no image may be seen."""
@@ -118,7 +123,9 @@ class Holdout:
     image, and is tested by cross-fitting: each fold is scored by a further fit that saw only the other folds.
     """
 
-    def __init__(self, dataset: Dataset | None, read_labels: ReadLabels, limit: int | None, seed: int) -> None:
+    def __init__(
+        self, dataset: Dataset | None, read_labels: Callable[[Dataset], Ints], limit: int | None, seed: int
+    ) -> None:
         self._dataset, self._limit, self._seed = dataset, limit, seed
         self._splits: dict[str, _Split] = {}
         self.tested: Part | None = None
@@ -154,17 +161,17 @@ class Holdout:
             )
         return asked or self._offered
 
-    def evidence(self, level: Level) -> Evidence:
+    def guard(self, level: Level) -> Guard:
         """For the fit that is saved."""
         held_out = () if self.tested is None or self._without_splits else self.tested.images.digests
-        return Evidence(level, self._splits, frozenset(held_out), self._limit, self._seed)
+        return Guard(level, self._splits, frozenset(held_out), self._limit, self._seed)
 
-    def needs_cross_fitting(self, evidence: Evidence) -> bool:
-        """Whether the fit that had this evidence saw the images that are to test it."""
-        return self.tested is not None and self._without_splits and bool(evidence.seen)
+    def needs_cross_fitting(self, guard: Guard) -> bool:
+        """Whether the fit that had this guard saw the images that are to test it."""
+        return self.tested is not None and self._without_splits and bool(guard.seen)
 
-    def folds(self, level: Level) -> Iterator[tuple[Ints, Evidence]]:
-        """The positions of each fold among the tested images, and the evidence for the fit that it tests."""
+    def folds(self, level: Level) -> Iterator[tuple[Ints, Guard]]:
+        """The positions of each fold among the tested images, and the guard for the fit that it tests."""
         tested = self.tested
         assert tested is not None
         folds = assign_folds(tested.labels, tested.images.digests, FOLDS, self._seed)
@@ -174,7 +181,7 @@ class Holdout:
             positions, others = np.flatnonzero(folds == fold), tested.take(np.flatnonzero(folds != fold))
             splits = {"validation": _Split(others.rows, others.labels, others.images)}
             held_out = frozenset(tested.images.take(positions).digests)
-            yield positions, Evidence(level, splits, held_out, None, self._seed)
+            yield positions, Guard(level, splits, held_out, None, self._seed)
 
     def account_for_fitting(self) -> list[str]:
         """Name in the data's account the images that no fit used, and return the notes that the user must see."""

@@ -1,48 +1,58 @@
 """Fitting a method, testing it on images that it did not see, and recording the fixed model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from unskew.arrays import Arrays, Ints
-from unskew.errors import UnskewError, listing
+from unskew.arrays import Ints
+from unskew.data.account import Account
+from unskew.data.dataset import Dataset
+from unskew.data.images import ImageSet
+from unskew.errors import UnskewError
 from unskew.options import Level
-from unskew.results.base import FitReport, Provenance
-from unskew.results.fixed import Base, FixedModel, Manifest, short_digests
+from unskew.results.fixed import FixedModel, Manifest, short_digests
+from unskew.results.records import Provenance
+from unskew.tasks.base import BaseTask
 from unskew.workflow.decision import UNTESTED, Judgement, Tradeoff, judge_best
-from unskew.workflow.holdout import Evidence, Holdout, allows
+from unskew.workflow.holdout import Guard, Holdout, Part, allows
+from unskew.workflow.method import Evidence, Fit, Method, Methods, Storable, TooLittleEvidence
+from unskew.workflow.provenance import provenance
+from unskew.workflow.run import Run
+from unskew.workflow.subject import Subject
 
-Fit = TypeVar("Fit")
+Features = TypeVar("Features")
+Labels = TypeVar("Labels")
+Fixed = TypeVar("Fixed", bound=Storable)
 _HOW_TO_TEST = "To test it, run `unskew audit` with this folder as --model and labelled test images as --data."
 
 
-class KnownMethod(Protocol):
-    @property
-    def needs(self) -> Level:
-        """The least that its fit must see."""
-
-
 @dataclass(frozen=True)
-class Fold(Generic[Fit]):
-    """A fit, and the positions among the tested images of those that test it. It saw none of them."""
+class Fold(Generic[Fixed]):
+    """A fix, and the positions among the tested images of those that test it. Its fit saw none of them."""
 
-    fit: Fit
+    fixed: Fixed
     positions: Ints
 
 
 @dataclass(frozen=True)
-class Kept:
-    """What is stored of a fit, and said about it."""
+class Fitted(Generic[Fixed]):
+    """The fit that is saved, what it saw, and the fixes that stand for it on the tested images."""
 
-    arrays: Arrays
-    report: FitReport
-    classes: list[str] = field(default_factory=list)
-    prompts: list[str] = field(default_factory=list)
-    settings: dict[str, Any] = field(default_factory=dict)
+    method: str
+    fit: Fit[Fixed]
+    guard: Guard
+    folds: list[Fold[Fixed]]
+    """Empty where no image can test it. There are several where the data has no splits."""
+
+    @property
+    def fold_numbers(self) -> Ints:
+        """For each tested image, the number of its fold."""
+        positions = np.concatenate([fold.positions for fold in self.folds])
+        return np.repeat(np.arange(len(self.folds)), [len(fold.positions) for fold in self.folds])[positions.argsort()]
 
 
 @dataclass(frozen=True)
@@ -61,99 +71,118 @@ class Outcome:
         return judge_best({"this fix": self.tradeoff})
 
 
-@dataclass(frozen=True)
-class Fitted(Generic[Fit]):
-    """The fit that is saved, what it saw, and the fits that stand for it on the tested images."""
+class Trial(ABC, Generic[Features, Labels, Fixed]):
+    """A task, its data and a model, ready for any method. A kind of task fills in the abstract parts.
 
-    fit: Fit
-    evidence: Evidence
-    folds: list[Fold[Fit]]
-    """Empty where no image can test it."""
+    Its constructor chooses the tested images, names them with `holdout.test_on`, and opens `subject`.
+    """
 
+    subject: Subject[Any]
 
-class Trial(ABC, Generic[Fit]):
-    """A task, its data and a model, ready for any method. A kind of task fills in the abstract parts."""
-
-    kind: ClassVar[str]
-    methods: ClassVar[Mapping[str, KnownMethod]]
-    holdout: Holdout
-    live_base: Any
-    """The user's own object, where the base model is one."""
+    def __init__(self, task: BaseTask, dataset: Dataset | None, run: Run) -> None:
+        self._task, self.run, self._account = task, run, Account() if dataset is None else dataset.account
+        self.holdout = Holdout(dataset, self.read_labels, run.limit, run.seed)
+        self._methods: dict[str, Method[Any, Any, Features, Labels, Fixed]] = {}
 
     @abstractmethod
-    def fit(self, method: str, evidence: Evidence) -> Fit:
-        """Fit a method. It must reach images through `evidence` alone."""
+    def read_labels(self, rows: Dataset) -> Ints:
+        """Rows × columns of labels. Rows that agree form a group, and a row is unlabelled if its first is negative."""
 
     @abstractmethod
-    def test(self, method: str, saved: Fit, folds: Sequence[Fold[Fit]]) -> Outcome:
-        """Score each fold's images with its fit, and set that against the unfixed model.
+    def features(self, images: ImageSet, labels: Ints | None) -> Features:
+        """What a method is given of these images."""
 
-        With several folds the data had no splits. Means may then be pooled, but gaps between groups may not: see
-        `measure.cross_fitting`.
+    @abstractmethod
+    def labels(self, parts: Sequence[Part]) -> Labels:
+        """What a method is given of these rows' labels."""
+
+    @abstractmethod
+    def test(self, fitted: Fitted[Fixed]) -> Outcome:
+        """Score each fold's images with its fix, and set that against the unfixed model.
+
+        Over several folds, means may be pooled but gaps between groups may not: see `stats.cross_fitting`.
         """
 
     @abstractmethod
-    def keep(self, method: str, fit: Fit) -> Kept: ...
+    def about_data(self) -> dict[str, Any]:
+        """The provenance's fields on the tested images, if there are any."""
 
-    @abstractmethod
-    def base(self) -> Base: ...
+    def manifest(self, fitted: Fitted[Fixed]) -> dict[str, Any]:
+        """What `predict` needs beside the arrays: the manifest's `classes`, `prompts` and `settings`."""
+        return {"classes": [], "prompts": fitted.fit.prompts, "settings": dict(fitted.fit.fixed.settings)}
 
-    @abstractmethod
-    def provenance(self, **fields: Any) -> Provenance: ...
+    def provenance(self, **fields: Any) -> Provenance:
+        return provenance(self._task, self.run, self.subject.session, **fields | self.about_data())
 
-    def fit_for_testing(self, method: str, level: Level) -> Fitted[Fit]:
-        if not allows(level, needs := self.methods[method].needs):
-            others = [name for name, each in self.methods.items() if allows(level, each.needs)]
-            raise UnskewError(
-                f"The method {method} needs --uses {needs}, and {'labelled ' * (needs == 'labels')}images for it in "
-                f"--data.{f' These methods need less: {listing(others)}.' * bool(others)}"
+    def fit(self, name: str, level: Level) -> Fitted[Fixed]:
+        """Fit one of `run.methods`: once to be saved, and once for each fold if it has seen the tested images."""
+        if not allows(level, needs := self.run.methods[name].needs):
+            what = "labelled images" if needs == "labels" else "images"
+            raise UnskewError(f"The method {name} needs --uses {needs}, and {what} for it in --data.")
+        if name not in self._methods:
+            self._methods[name] = self.run.methods[name](
+                self._task, self.subject.session, self.run.seed, self.run.options, self._account
             )
-        holdout, evidence = self.holdout, self.holdout.evidence(level)
-        fit = self.fit(method, evidence)
-        if holdout.needs_cross_fitting(evidence):
-            folds = [Fold(self.fit(method, others), positions) for positions, others in holdout.folds(level)]
+        method, holdout, guard = self._methods[name], self.holdout, self.holdout.guard(level)
+        fit = method.fit(Evidence(guard, self))
+        if not isinstance(fit, Fit):
+            raise UnskewError(f"The method {name} returned a {type(fit).__name__}. It must return an unskew.Fit.")
+        if holdout.needs_cross_fitting(guard):
+            folds = [Fold(method.fit(Evidence(others, self)).fixed, at) for at, others in holdout.folds(level)]
         else:
-            folds = [] if holdout.tested is None else [Fold(fit, np.arange(len(holdout.tested.rows)))]
-        return Fitted(fit, evidence, folds)
+            folds = [] if holdout.tested is None else [Fold(fit.fixed, np.arange(len(holdout.tested.rows)))]
+        return Fitted(name, fit, guard, folds)
 
-    def fix(self, method: str, uses: Level | None) -> dict[str, Any]:
-        """The fields of the result of fixing the model."""
-        level = self.holdout.level(uses)
-        fitted = self.fit_for_testing(method, level)
-        if fitted.folds:
-            outcome = self.test(method, fitted.fit, fitted.folds)
-            judgement = outcome.judgement
-        else:
-            judgement, outcome = UNTESTED, Outcome(None, [_HOW_TO_TEST], {"samples": pd.DataFrame(columns=["path"])})
-        kept, seen = self.keep(method, fitted.fit), fitted.evidence.seen
+    def fit_each(self, notes: list[str]) -> Iterator[Fitted[Fixed]]:
+        """For `compare`: each method at each level where it fits differently. Those left out go into `notes`."""
+        self.holdout.require_tested()
+        highest, ran = self.holdout.level(self.run.uses), False
+        for name, method in self.run.methods.items():
+            if not allows(highest, method.needs):
+                notes.append(f"{name} was not run: it needs --uses {method.needs}.")
+            elif lacking := method.lacks(self.run.options):
+                notes.append(f"{name} was not run: it needs {lacking}.")
+            else:
+                for level in (each for each in (method.needs, *method.also_uses) if allows(highest, each)):
+                    try:
+                        fitted, ran = self.fit(name, level), True
+                    except TooLittleEvidence as reason:
+                        notes.append(f"{name} was not run with --uses {level}: {reason}")
+                    else:
+                        notes += [f"{name}: {finding}" for finding in fitted.fit.report.findings]
+                        yield fitted
+        if not ran:
+            raise UnskewError(f"No method can run on this data. {' '.join(notes)}")
+        notes += self.holdout.account_for_fitting()
+
+    def fix(self, methods: Methods) -> dict[str, Any]:
+        """The fields of the result of fixing the model with the one method in `run.methods`."""
+        ((name, method),), level, subject = self.run.methods.items(), self.holdout.level(self.run.uses), self.subject
+        with subject.session:
+            fitted, outcome = (
+                self.fit(name, level),
+                Outcome(None, [_HOW_TO_TEST], {"samples": pd.DataFrame(columns=["path"])}),
+            )
+            outcome = self.test(fitted) if fitted.folds else outcome
+            stored, arrays = self.manifest(fitted), fitted.fit.fixed.arrays | {"signature": subject.signature()}
+        judgement, report, seen = outcome.judgement if fitted.folds else UNTESTED, fitted.fit.report, fitted.guard.seen
         manifest = Manifest(
-            kind=self.kind,
-            method=method,
+            kind=subject.kind,
+            method=name,
+            needs_method=methods.is_needed_later(method),
             level=level,
-            base=self.base(),
-            classes=kept.classes,
-            prompts=kept.prompts,
-            settings=kept.settings,
+            base=subject.base,
             decision=judgement.decision,
+            **stored,
         )
-        arrays = kept.arrays | {"fitted_on": short_digests(sorted(set[bytes]().union(*seen.values())))}
-        images_seen = kept.report.images_seen | {split: len(digests) for split, digests in seen.items()}
+        arrays["fitted_on"] = short_digests(sorted(set[bytes]().union(*seen.values())))
+        images_seen = report.images_seen | {split: len(digests) for split, digests in seen.items()}
         folds = len(fitted.folds) if len(fitted.folds) > 1 else None
         return outcome.fields | {
             "decision": judgement.decision,
             "verdict": judgement.verdict,
-            "notes": kept.report.findings + outcome.notes + self.holdout.account_for_fitting(),
-            "model": FixedModel(manifest, arrays, self.live_base),
-            "fit": kept.report.model_copy(update={"images_seen": images_seen, "folds": folds}),
-            "provenance": self.provenance(
-                **{"prompts": kept.prompts, "method": method, "level": level} | outcome.provenance
-            ),
+            "notes": report.findings + outcome.notes + self.holdout.account_for_fitting(),
+            "model": FixedModel(manifest, arrays, subject.live_base, method),
+            "fit": report.model_copy(update={"images_seen": images_seen, "folds": folds}),
+            "provenance": self.provenance(prompts=manifest.prompts, method=name, level=level, **outcome.provenance),
         }
-
-
-def fold_numbers(folds: Sequence[Fold[Fit]]) -> Ints:
-    """For each tested image, the number of its fold."""
-    numbers = np.empty(sum(len(fold.positions) for fold in folds), dtype=np.int64)
-    for number, fold in enumerate(folds):
-        numbers[fold.positions] = number
-    return numbers

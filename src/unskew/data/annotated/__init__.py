@@ -20,7 +20,7 @@ from unskew.data.dataset import Dataset
 from unskew.data.image_ids import natural_order, split_of_folder
 from unskew.data.table import TABLE_SUFFIXES, Table, table_format
 from unskew.errors import UnskewError, listing
-from unskew.tasks.detect import DetectTask
+from unskew.tasks.base import BaseTask
 from unskew.tasks.reading import RECOGNISE, Reading
 
 _READERS: dict[str, Callable[[Folder, Reading], Export | None]] = {
@@ -33,7 +33,7 @@ _READERS: dict[str, Callable[[Folder, Reading], Export | None]] = {
 }
 
 
-def read_annotated(path: Path, task: DetectTask | None = None, reading: Reading | None = None) -> Dataset | None:
+def read_annotated(path: Path, task: BaseTask | None = None, reading: Reading | None = None) -> Dataset | None:
     """Read a folder, an annotation file or a table beside annotations. Returns None if there are no annotations."""
     reading = reading or (task.read if task else RECOGNISE)
     is_table = path.is_file() and table_format(path) in TABLE_SUFFIXES and not open_images.holds_boxes(path)
@@ -47,7 +47,7 @@ def read_annotated(path: Path, task: DetectTask | None = None, reading: Reading 
         raise
     if export is None:
         return None
-    wanted = [task.attribute, task.source(task.attribute).column or task.attribute] if task else []
+    wanted = [name for each in task.columns for name in (each, task.source(each).column or each)] if task else []
     tables = SideTables(_as_dataset(export, folder), reading, wanted)
     if is_table:
         tables.join(path, named=True)

@@ -1,0 +1,92 @@
+"""One call of `audit`, `trace`, `fix` or `compare`: checking it before any work, and saving its result."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from unskew import registry
+from unskew.data import Dataset, load_data
+from unskew.data.paths import user_path
+from unskew.data.split_names import SPLITS
+from unskew.errors import UnskewError
+from unskew.options import Hardware
+from unskew.results.base import Result
+from unskew.results.output import check_folder
+from unskew.results.portable import portable
+from unskew.stored import load_task
+from unskew.workflow.checks import read_bounds
+from unskew.workflow.run import Run, as_list
+from unskew.workflow.subject import fix_files
+
+AnyResult = TypeVar("AnyResult", bound=Result)
+
+
+class Job:
+    """`given` is the verb's arguments by name. One that this verb does not have takes its usual value."""
+
+    def __init__(self, verb: str, given: Mapping[str, Any]) -> None:
+        self._given, self.task = given, load_task(given["task"], given["read"])
+        self.kind = registry.kind(self.task.kind)
+        options = registry.own_options(self.task.kind, verb, given["options"])
+        self.run = Run(
+            **{name: given[name] for name in ("model", "split", "limit", "seed", "uses", "against") if name in given},
+            hardware=Hardware.of(given["device"], given["precision"], given.get("ray")),
+            options=options,
+        )
+        if "method" in given:
+            self.run = replace(self.run, methods=self._methods(verb, as_list(given["method"])))
+        if "predictions" in options and self.run.model is not None:
+            raise UnskewError("Give either a model or predictions, not both.")
+        self._bounds = read_bounds(self.kind.figures, given.get("fail_under"), given.get("fail_over"))
+        if given["output"] is not None:
+            models = fix_files(self.run.model) if verb == "fix" else [self.run.model, self.run.against]
+            check_folder(Path(given["output"]), verb, [given["task"], given["data"], *models, *_files_in(options)])
+
+    def _methods(self, verb: str, named: list[Any]) -> dict[str, Any]:
+        known, run = self.kind.methods, self.run
+        if run.against is not None and (named or run.uses):
+            raise UnskewError("--against compares two models and fits nothing. Leave out --method and --uses.")
+        if verb == "fix" and len(named) > 1:
+            raise UnskewError("A fix is made by one method. Use `compare` to try several.")
+        everything = verb == "compare" and not named and run.against is None
+        methods = known.everything() if everything else known.find(named or [known.default] * (verb == "fix"))
+        for option in run.options:
+            owners = [name for name, method in known.builtin.items() if option in method.takes]
+            if owners and not any(option in method.takes for method in methods.values()):
+                raise UnskewError(f"--{option} is for --method {' or '.join(owners)}. Choose one, or leave it out.")
+        return methods
+
+    def read_data(self) -> Dataset:
+        predictions = self.run.options.get("predictions")
+        others = [] if predictions is None or isinstance(predictions, pd.DataFrame) else [user_path(predictions)]
+        dataset = load_data(self._given["data"], self.task, others=others)
+        if "split" in self._given and dataset.splits is not None:
+            unscored = ~dataset.in_split(self.run.split)
+            for index, name in enumerate(SPLITS):
+                dataset.leave_out(np.flatnonzero(unscored & (dataset.splits == index)), f"they are in the {name} split")
+        return dataset
+
+    def finish(self, result: AnyResult, dataset: Dataset | None) -> AnyResult:
+        """Add the checks and the account, and save the result if the user gave a folder."""
+        more: dict[str, Any] = {}
+        if self._bounds:
+            more["checks"] = [bound.check(getattr(result, "scores", None), self.task) for bound in self._bounds]
+        if dataset is not None:
+            split = result.provenance.split
+            more["provenance"] = result.provenance.model_copy(update={"split": split and dataset.split_name(split)})
+            more["account"] = dataset.account
+        result = result.model_copy(update=more)
+        if self._given["output"] is None:
+            return result
+        result.save(self._given["output"], embed_images=self._given.get("embed_images", False))
+        return portable(result)  # as it was saved
+
+
+def _files_in(options: Mapping[str, Any]) -> list[Any]:
+    """The options' values, and the files of those that are lists of `NAME=FILE`."""
+    pairs = [each for value in options.values() if isinstance(value, list) for each in value]
+    return [*options.values(), *(str(pair).partition("=")[2] for pair in pairs)]

@@ -1,1 +1,0 @@
-"""Auditing, fixing and using classifiers."""

@@ -1,1 +1,0 @@
-"""What the traces of every kind of task share."""

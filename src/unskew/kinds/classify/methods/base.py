@@ -1,0 +1,32 @@
+"""What a method of fixing a classifier is given, and what it returns."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from unskew.arrays import Arrays, Floats
+from unskew.engine.embedding import Embeddings
+from unskew.kinds.classify.classifier import Classifier
+from unskew.kinds.classify.measures import Labels
+from unskew.kinds.classify.task import ClassifyTask
+from unskew.workflow import method
+
+Evidence = method.Evidence[Floats, Labels]
+Fit = method.Fit[Classifier]
+
+
+class ClassifyMethod(method.Method[ClassifyTask, Embeddings, Floats, Labels, Classifier]):
+    """A way to fix a classifier. `fit` gets unit image embeddings with their `Labels`, and makes a `Classifier`.
+
+    `self.model.texts(list)` embeds texts, and `self.task` has the `classes`, `attributes` and `class_prompts`.
+    """
+
+    @classmethod
+    def restore(cls, arrays: Arrays, settings: Mapping[str, Any], model: Embeddings) -> Classifier:
+        return Classifier.from_arrays(arrays)
+
+
+def zero_shot(task: ClassifyTask, model: Embeddings) -> Classifier:
+    embeddings = model.texts(task.class_prompts)
+    return Classifier.from_prompts(embeddings, np.arange(len(embeddings)), model.logit_scale)

@@ -1,0 +1,152 @@
+"""TOD: text-only debiasing by tuning multi-target prompts on balanced texts."""
+
+from __future__ import annotations
+
+import hashlib
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from unskew.arrays import UNKNOWN, Arrays, Floats, Ints
+from unskew.engine.embedding import Embedder
+from unskew.errors import UnskewError
+from unskew.kinds.classify.classifier import Classifier
+from unskew.kinds.classify.measures import Labels, worst_group_accuracy
+from unskew.kinds.classify.methods.base import ClassifyMethod, Evidence, Fit
+from unskew.kinds.classify.methods.ranking import ranking_loss
+from unskew.kinds.classify.methods.supervised import balanced_rows
+from unskew.kinds.classify.methods.texts import balanced_texts, combinations, group_prompts
+from unskew.kinds.classify.task import ClassifyTask
+from unskew.models.base import DualEncoder
+from unskew.results.records import Curve, FitReport
+from unskew.text import spoken
+
+if TYPE_CHECKING:
+    import torch
+
+DEFAULT_LEARNING_RATE = 5e-4
+MAX_GROUPS = 5000
+_LOSS = "Ranking loss"
+
+
+class Tod(ClassifyMethod):
+    also_uses = ("labels",)
+
+    model: Embedder  # it tunes prompts inside the text encoder, which plain embeddings do not allow
+
+    def __init__(self, task: ClassifyTask, *others: Any) -> None:
+        super().__init__(task, *others)
+        # Without multi-target prediction the texts stay the same, but the prompts name only the class.
+        named = (
+            task
+            if task.tod.multi_target
+            else task.model_copy(update={"columns": {task.target: task.columns[task.target]}})
+        )
+        self.groups, self.columns = combinations(named), [task.target, *named.attributes]
+        if len(combinations(task)) > MAX_GROUPS:
+            raise UnskewError(
+                f"The task's columns make {len(combinations(task)):,} groups, and prompts can be tuned for "
+                f"{MAX_GROUPS:,}. Remove an attribute, or use --method orth-cali or dfr-up."
+            )
+        opening = task.tod.prompt or task.prompt
+        self.prompts = group_prompts(named, opening)
+        self.texts = balanced_texts(task, task.tod.texts, task.tod.details_per_text, self.seed)
+        # The loss adds a term for each wrong group, so the default rate is for three and shrinks with more.
+        rate = task.tod.learning_rate or DEFAULT_LEARNING_RATE * 3 / max(len(self.groups) - 1, 3)
+        warmup = task.tod.warmup_learning_rate or rate
+        self.settings = task.tod.model_copy(
+            update={"prompt": opening, "learning_rate": rate, "warmup_learning_rate": warmup}
+        )
+
+    def fit(self, evidence: Evidence) -> Fit:
+        on_images = self.settings.images_per_group
+        tuned = self._tuned_on_images(evidence, on_images) if on_images else self.tuned_on_texts
+        by_epoch = [
+            Classifier.from_prompts(rows, self.groups[:, 0], self.model.logit_scale) for rows in tuned["embeddings"]
+        ]
+        epochs = list(range(len(by_epoch)))
+        curves = [
+            Curve(
+                name=f"training {'images' if on_images else 'texts'}",
+                measure=_LOSS,
+                epochs=epochs,
+                values=list(tuned["losses"]),
+            )
+        ]
+        chosen = epochs[-1]
+        split = next((split for split in ("validation", "train") if evidence.has_labelled(split)), None)
+        if split is not None:
+            embeddings, labels = evidence.labelled(split)
+            groups = self._groups_of(labels)
+            if (known := groups != UNKNOWN).any():
+                losses = [
+                    ranking_loss(embeddings[known] @ rows.T, groups[known], self.settings)[0]
+                    for rows in tuned["embeddings"]
+                ]
+                curves.append(Curve(name=f"{split} images", measure=_LOSS, epochs=epochs, values=losses))
+            predictions = [classifier.logits(embeddings).argmax(axis=1) for classifier in by_epoch]
+            # Where no attribute is labelled, the paper chooses by average accuracy.
+            by_average = self.settings.select_by == "average" or not labels.attributes
+            values = [
+                (each == labels.classes).mean() if by_average else worst_group_accuracy(labels, each)
+                for each in predictions
+            ]
+            chosen = max(epochs, key=lambda epoch: (values[epoch], epoch))
+            measure = "Average accuracy" if by_average else "Worst-group accuracy"
+            curves.append(Curve(name=f"{split} images", measure=measure, epochs=epochs, values=values))
+        texts = [] if on_images else self.texts.texts
+        report = FitReport(
+            settings=self.settings.model_dump(exclude_none=True),
+            texts=len(texts),
+            sample_texts=texts[:: max(1, len(texts) // 4)][:4],
+            chosen_epoch=chosen,
+            curves=curves,
+        )
+        # Before and after × groups × columns: the text encoder's outputs at each name in a group's prompt.
+        details = {"word_embeddings": tuned["words"][[0, chosen]]} if "words" in tuned else {}
+        return Fit(by_epoch[chosen], report, self.prompts, details)
+
+    def _groups_of(self, labels: Labels) -> Ints:
+        values = np.stack([labels.columns[column] for column in self.columns])
+        groups = np.ravel_multi_index(tuple(values.clip(0)), self.groups[-1] + 1)
+        return np.where((values == UNKNOWN).any(axis=0), UNKNOWN, groups)
+
+    @cached_property
+    def tuned_on_texts(self) -> Arrays:
+        groups_per_prompt = len(combinations(self.task)) // len(self.groups)
+        return self._tune(self.model.texts(self.texts.texts, exact=False), self.texts.groups // groups_per_prompt)
+
+    def _tuned_on_images(self, evidence: Evidence, per_group: int) -> Arrays:
+        """The paper's comparison: the same training on a few images of each group, repeated to as many inputs."""
+        embeddings, labels = evidence.labelled("train" if evidence.has_labelled("train") else "validation")
+        groups = self._groups_of(labels)
+        if not len(known := np.flatnonzero(groups != UNKNOWN)):
+            raise UnskewError("images_per_group needs images that are labelled with every attribute.")
+        rows = np.resize(
+            known[balanced_rows(groups[known], per_group, np.random.default_rng(self.seed))], len(self.texts.texts)
+        )
+        return self._tune(embeddings[rows], groups[rows])
+
+    def _tune(self, inputs: Floats, groups: Ints) -> Arrays:
+        def tune(model: DualEncoder, dtype: torch.dtype) -> Arrays:
+            from unskew.kinds.classify.methods.prompt_tuning import tune_prompts
+
+            return tune_prompts(
+                model, self.prompts, self._up_to_each_name(), inputs, groups, self.settings, self.seed, dtype
+            )
+
+        digest = hashlib.sha256(inputs.tobytes() + groups.tobytes()).hexdigest()
+        return self.model.remember(
+            ["tod", self.prompts, digest, self.settings.model_dump(), self.seed], tune, exact=False
+        )
+
+    def _up_to_each_name(self) -> list[str]:
+        """For Grad-CAM: each group's prompt, cut after the class and after each attribute."""
+        names = [[spoken(value) for value in self.task.values(column)] for column in self.columns]
+        return [
+            f"{self.settings.prompt} "
+            f"{', '.join(names[column][value] for column, value in enumerate(group[: count + 1]))}"
+            for group in self.groups
+            for count in range(len(group))
+        ]

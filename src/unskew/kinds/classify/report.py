@@ -1,0 +1,200 @@
+"""The report on a classifier."""
+
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+from unskew.kinds.classify.discovery import Proposal
+from unskew.kinds.classify.measures import (
+    ClassifyChange,
+    ClassifyScores,
+    GroupScore,
+    Summary,
+    SummaryChange,
+)
+from unskew.options import Decision, Level
+from unskew.report.parts import FULL_RANGE, Axis, Cell, Mark, Row, Section, Table
+from unskew.report.wording import NO_VALUE, p_value, percent, percent_span, points, points_span
+from unskew.stats.intervals import SMALL_GROUP, Change
+
+_MOST_ROWS = 200
+_MEASURES = {
+    "worst_group": "Worst group",
+    "average": "Average over images",
+    "weighted_average": "Train-weighted average",
+    "gap": "Gap (average − worst)",
+}
+_INTERVALS = "Ranges are 95% intervals: where the figure would plausibly lie with many more images like these."
+_TESTS = (
+    " Each p is the chance of so large a difference within the classes if the attribute made none, corrected for the "
+    "number of attributes."
+)
+ATTENTION = (
+    "Grad-CAM on images of the worst group. After TOD each map is for one name in the prompt; after another "
+    "method it is for the true class's lead over the others."
+)
+_SEES = {
+    None: "Without a fix",
+    "text": "Using text alone",
+    "unlabelled": "Using unlabelled images",
+    "labels": "Using labelled images",
+}
+ERRORS = "The worst group's mistakes", "The most confident ones come first."
+
+
+class ClassifyEntry(BaseModel):
+    """One row of a comparison: a method at one level, or a model as it was given."""
+
+    method: str
+    level: Level | None
+    """None for a model as it was given."""
+    default: bool
+    decision: Decision | None = None
+    """Against the first entry, as `fix` would decide."""
+    scores: ClassifyScores
+    change: ClassifyChange | None
+    """From the first entry."""
+    against_tod: Change | None
+    """In worst-group accuracy, from TOD at the nearest level that is no higher."""
+
+
+def score_sections(runs: Sequence[ClassifyScores], change: ClassifyChange | None) -> list[Section]:
+    """`runs` is one set of scores, or those before and after a fix."""
+    paired = " The change compares each image with itself." if change else ""
+    summary = _summary_table(runs, change)
+    tests = [
+        Row(
+            [
+                Cell(f"Difference by {name}"),
+                *(Cell(p_value(run.p_values[name])) for run in runs),
+                *[Cell("")] * bool(change),
+            ]
+        )
+        for name in runs[0].p_values
+    ]
+    table = Table(summary.header, summary.rows + tests)
+    sections = [Section("Accuracy", _INTERVALS + paired + _TESTS * bool(tests), [table])]
+    if not runs[0].by_attribute:
+        return [*sections, _group_section("Groups", runs, change, summarised=False)]
+    for name in runs[0].by_attribute:
+        part = [run.by_attribute[name] for run in runs]
+        sections.append(_group_section(f"Groups by {name}", part, change and change.by_attribute[name]))
+    if crossed := [run.intersections for run in runs if run.intersections]:
+        sections.append(_group_section("Intersections of the attributes", crossed, change and change.intersections))
+    return sections
+
+
+def _header(first: list[str], change: SummaryChange | None) -> list[str]:
+    return first + (["Before", "After", "Change, points"] if change else ["Accuracy"])
+
+
+def _change_cell(change: Change | None) -> Cell:
+    return Cell(points(change.value), points_span(change.interval)) if change else Cell(NO_VALUE)
+
+
+def _summary_table(
+    runs: Sequence[Summary], change: SummaryChange | None, *, in_terminal: int = len(_MEASURES)
+) -> Table:
+    rows = []
+    for key, name in _MEASURES.items():
+        if key in runs[0].intervals:
+            cells = [Cell(percent(getattr(run, key)), percent_span(run.intervals[key])) for run in runs]
+            moved = [_change_cell(getattr(change, key))] if change else []
+            rows.append(Row([Cell(name), *cells, *moved], strong=key == "worst_group"))
+    return Table(_header([""], change), rows, in_terminal=in_terminal)
+
+
+def _group_section(
+    title: str, runs: Sequence[Summary], change: SummaryChange | None, *, summarised: bool = True
+) -> Section:
+    groups = runs[-1].groups
+    shown = list(range(len(groups)))
+    text = f"A group under {SMALL_GROUP} images is marked small." if any(group.small for group in groups) else ""
+    if len(groups) > _MOST_ROWS // 10:
+        shown = sorted(shown, key=lambda i: (not groups[i].images, groups[i].accuracy or 0))[:_MOST_ROWS]
+        rest = f" The other {len(groups) - len(shown):,} are in result.json." if len(groups) > len(shown) else ""
+        text = f"The worst come first.{rest} {text}"
+    rows = []
+    for i in shown:
+        scores = [run.groups[i] for run in runs]
+        cells = [Cell(groups[i].name), _size_cell(groups[i])]
+        cells += [Cell(percent(score.accuracy), percent_span(score.interval)) for score in scores]
+        marks = [None if score.accuracy is None else Mark(score.accuracy, score.interval) for score in scores]
+        moved = [_change_cell(change.groups[i])] if change else []
+        rows.append(Row(cells + moved, marks, strong=groups[i].accuracy == runs[-1].worst_group))
+    table = Table(_header(["Group", "Images"], change), rows, FULL_RANGE, ["Before", "After"] if change else [])
+    return Section(title, text, [table, _summary_table(runs, change, in_terminal=0)] if summarised else [table])
+
+
+def _size_cell(group: GroupScore) -> Cell:
+    return Cell(f"{group.images:,}", "empty" if not group.images else "small" if group.small else "")
+
+
+def discovery_section(proposals: Sequence[Proposal]) -> Section:
+    rows = [
+        Row(
+            [
+                Cell(f"{proposal.attribute}: {lead.label} that looks like {lead.value}"),
+                Cell(percent(lead.accuracy)),
+                Cell(percent(lead.accuracy_elsewhere)),
+                Cell(points(lead.accuracy - lead.accuracy_elsewhere), points_span(lead.difference)),
+            ],
+            strong=proposal is proposals[0],
+        )
+        for proposal in proposals[:5]
+        for lead in proposal.leads[:3]
+    ]
+    text = (
+        "No attribute is labelled, so the model itself judged what each image looks like. Each row sets the third of a "
+        "class that looks most like a value against the rest. These are leads, not measurements: add one to the "
+        "task as a column, and label some images with it to confirm it."
+    )
+    return Section(
+        "What the errors go with", text, [Table(["Attribute", "Accuracy there", "Elsewhere", "Points"], rows)]
+    )
+
+
+def comparison_sections(entries: Sequence[ClassifyEntry]) -> list[Section]:
+    sections: list[Section] = []
+    with_tod = any(entry.against_tod for entry in entries)
+    ends = [end for entry in entries for key in ("worst_group", "average") for end in entry.scores.intervals[key]]
+    header = [
+        "Method",
+        "Decision",
+        "Worst group",
+        "Average",
+        f"Against {entries[0].method}" if entries[-1].level else "Change",
+        *["Against TOD"] * with_tod,
+    ]
+    for level, title in _SEES.items():
+        rows = [
+            Row(
+                [
+                    Cell(entry.method, "the default" if entry.default else ""),
+                    Cell(entry.decision or NO_VALUE),
+                    *(
+                        Cell(percent(getattr(entry.scores, key)), percent_span(entry.scores.intervals[key]))
+                        for key in ("worst_group", "average")
+                    ),
+                    _change_cell(entry.change.worst_group if entry.change else None),
+                    *[_change_cell(entry.against_tod)] * with_tod,
+                ],
+                [Mark(getattr(entry.scores, key), entry.scores.intervals[key]) for key in ("worst_group", "average")],
+                strong=entry.default,
+            )
+            for entry in entries
+            if entry.level == level
+        ]
+        if rows:
+            title = "The two models" if level is None and len(rows) > 1 else title
+            text = (
+                ""
+                if sections
+                else f"{_INTERVALS} Differences are in points of worst-group accuracy, on the same images."
+            )
+            sections.append(
+                Section(
+                    title, text, [Table(header, rows, Axis.covering(ends, as_percent=True), ["Worst group", "Average"])]
+                )
+            )
+    return sections

@@ -1,0 +1,99 @@
+"""The result of auditing or fixing a classifier, and its verdict in words."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import Field, InstanceOf
+
+from unskew.kinds.classify import report
+from unskew.kinds.classify.discovery import Proposal
+from unskew.kinds.classify.measures import ClassifyChange, ClassifyScores, Summary
+from unskew.report.parts import Example, Gallery, Section
+from unskew.report.wording import percent, percent_span, small_group_caution
+from unskew.results.base import AuditResult, CompareResult, FixResult
+from unskew.results.records import fit_section
+from unskew.stats.intervals import ALPHA, proportion, z_score
+
+
+class ClassifyAudit(AuditResult):
+    """A classifier's accuracy in each group."""
+
+    kind: Literal["classify"] = "classify"
+    scores: ClassifyScores
+    proposals: list[Proposal] = []
+    """Attributes that go with the errors, where the data labels none."""
+
+    def own_sections(self) -> list[Section]:
+        leads = [report.discovery_section(self.proposals)] * bool(self.proposals)
+        return [*report.score_sections([self.scores], None), *leads, *self.galleries(*report.ERRORS)]
+
+
+class ClassifyFix(FixResult):
+    """A fix, with the scores after and before it. `scores`, `baseline` and `change` are None if it is untested."""
+
+    kind: Literal["classify"] = "classify"
+    scores: ClassifyScores | None = None
+    baseline: ClassifyScores | None = None
+    change: ClassifyChange | None = None
+    attention: dict[str, list[InstanceOf[Example]]] = Field(default={}, exclude=True, repr=False)
+
+    def own_sections(self) -> list[Section]:
+        maps = [Gallery(name, examples) for name, examples in self.attention.items()]
+        attention = [Section("Where the model looks", report.ATTENTION, maps)] * bool(maps)
+        scored = (
+            report.score_sections([self.baseline, self.scores], self.change) if self.baseline and self.scores else []
+        )
+        return [*scored, *self.galleries(*report.ERRORS), *attention, fit_section(self.fit)]
+
+
+class ClassifyComparison(CompareResult):
+    """Several fixes of a classifier, or two classifiers. The first entry is what the others are set against."""
+
+    kind: Literal["classify"] = "classify"
+    methods: list[report.ClassifyEntry]
+
+    def own_sections(self) -> list[Section]:
+        return report.comparison_sections(self.methods)
+
+
+def audit_verdict(scores: ClassifyScores) -> str:
+    """An attribute is named only if accuracy clearly differs between its values within a class."""
+    clear = [name for name, value in scores.p_values.items() if value < ALPHA]
+    part = min((scores.by_attribute.get(name, scores) for name in clear), key=lambda by: by.worst_group, default=scores)
+    worst = f"{percent(part.worst_group)} (95% interval {percent_span(part.intervals['worst_group'])})"
+    overall = f"right on {percent(scores.average)} of the images"
+    if clear:
+        which = "its worst group" if part.worst_group == scores.worst_group else "the worst such group"
+        finding = (
+            f"Accuracy differs by {' and by '.join(clear)}: the model is {overall}, and on {worst} of {which} "
+            f"({part.worst.name})"
+        )
+    else:
+        opening = "No attribute clearly changes the accuracy within a class. " * bool(scores.p_values)
+        ending = ", a gap that could be chance" * (scores.intervals["gap"][0] <= 0)
+        finding = (
+            f"{opening}The model is {overall}, and on {worst} of its worst group (in the class {part.worst.label})"
+        )
+        finding += ending
+    return f"{finding}{small_group_caution(part.worst.images)}.{_intersection_sentence(scores, part)}"
+
+
+def _intersection_sentence(scores: ClassifyScores, named: Summary) -> str:
+    """Groups that are fine one attribute at a time can hide a combination that is not."""
+    if not (large := scores.large_intersections):
+        return ""
+    lowest = min(large, key=lambda group: group.correct / group.images)
+    if proportion(lowest.correct, lowest.images, z_score(len(large))).high >= named.worst_group:
+        return ""
+    return f" One combination is lower still: {percent(lowest.accuracy)} for {lowest.name}."
+
+
+def discovery_sentence(proposals: Sequence[Proposal]) -> str:
+    if not proposals:
+        return " No attribute that was looked for clearly goes with its errors."
+    lead = proposals[0].leads[0]
+    return (
+        f" Its errors go with the {proposals[0].attribute}: it is right on {percent(lead.accuracy)} of the "
+        f"{lead.label} images that look most like {lead.value}, against {percent(lead.accuracy_elsewhere)} of the "
+        "others."
+    )

@@ -1,0 +1,67 @@
+"""Detecting objects in new images with a fixed detector."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from unskew.data.images import ImageSet
+from unskew.data.paths import valid_text
+from unskew.kinds.detect.model import DetectSubject
+from unskew.results.output import path_column
+from unskew.stats.scores import sigmoid
+from unskew.workflow.kind import Predict
+
+
+class PredictBoxes(Predict):
+    starts_with = b'[{"image_id":'
+    subject: DetectSubject
+
+    def __call__(self, images: ImageSet, options: Mapping[str, Any]) -> pd.DataFrame:
+        """One row for each detection, with the columns of COCO's results format first."""
+        subject, settings, classes, rows, paths = (
+            self.subject,
+            self.fixed.manifest.settings,
+            self.fixed.manifest.classes,
+            [],
+            [],
+        )
+        threshold = options.get("threshold", settings["threshold"])
+        detections = subject.session.detect(
+            images, subject.stored_wording(classes), subject.remedy, settings["threshold"]
+        )
+        stems = Counter(PurePath(ref.name).stem for ref in images.refs)
+        for ref, found in zip(images.refs, detections, strict=True):
+            # COCO names each file after its id.
+            stem = PurePath(ref.name).stem
+            image_id = valid_text(ref.name) if stems[stem] > 1 else int(stem) if stem.isdecimal() else valid_text(stem)
+            for box, score, label in _passing(found, threshold):
+                left, top, right, bottom = (box * np.tile(found["size"], 2)).tolist()
+                bbox = [round(value, 2) for value in (left, top, right - left, bottom - top)]
+                category = settings["category_ids"][label]
+                rows.append((image_id, category, bbox, float(score), classes[label]))
+                paths.append(ref.name)
+        table = pd.DataFrame(rows, columns=["image_id", "category_id", "bbox", "score", "label"])
+        table.insert(table.shape[1] - 1, "path", path_column(paths))
+        return table
+
+    def to_bytes(self, predictions: pd.DataFrame) -> bytes:
+        readable = predictions.assign(path=[valid_text(path) for path in predictions["path"].tolist()])
+        return readable.to_json(orient="records", double_precision=8).encode()
+
+    def wrote(self, start_of_file: bytes) -> bool:
+        return start_of_file == b"[]" or (super().wrote(start_of_file) and b',"path":' in start_of_file)
+
+
+def _passing(found: Any, threshold: float) -> list[tuple[Any, float, int]]:
+    """Best first. A class's best box is kept even if others crowded it out, since that is what an audit counts."""
+    peaks = sigmoid(found["peak_logits"])
+    crowded = np.setdiff1d(np.flatnonzero(peaks > threshold), found["labels"])
+    rows = [
+        *zip(found["boxes"], found["scores"], found["labels"], strict=True),
+        *((found["peak_boxes"][c], peaks[c], c) for c in crowded),
+    ]
+    return sorted((row for row in rows if row[1] > threshold), key=lambda row: -row[1])

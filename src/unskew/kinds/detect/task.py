@@ -1,0 +1,85 @@
+"""A detection task: objects to look for, and one attribute whose groups are compared."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import tomlkit
+from pydantic import Field, model_validator
+
+from unskew.data.annotated import objects_to_draft
+from unskew.data.dataset import Dataset
+from unskew.tasks.base import BaseTask, Strict, Text, require_distinct
+from unskew.tasks.reading import Reading
+from unskew.text import canonical, spoken
+
+MAX_OBJECTS = 5000
+MAX_GROUPS = 50
+
+GroupWords = Literal["none", "own", "all"]
+
+
+class ImageFairSettings(Strict):
+    backbone: Text = "timm/mobilenetv2_100.ra_in1k"
+    """A timm model on the hub or in a folder."""
+    epochs: int = Field(default=8, ge=1, le=1000)
+
+
+class DetectTask(BaseTask):
+    needs_annotations = True
+    kind: Literal["detect"] = "detect"
+    objects: list[Text] = Field(default=[], max_length=MAX_OBJECTS)
+    """Empty for every category that the data annotates."""
+    min_count: int = Field(default=0, ge=0)
+    """Keep only objects found in more than this many grouped images."""
+    threshold: float | None = Field(default=None, gt=0, lt=1)
+    mask: Text = "person"
+    """The category that shows the attribute. It is hidden by masking, and is never scored for bias."""
+    require_mask: bool = False
+    neutral_word: Text = "person"
+    group_words: GroupWords = "none"
+    prompt: Text = "a photo of a {object}"
+    group_prompt: Text = "a {person} with a {object}"
+    ap_on_all_images: bool = False
+    """Also run the images that have no group, so that AP can be compared with a published figure."""
+    word_pairs: list[tuple[Text, Text]] = []
+    imagefair: ImageFairSettings = ImageFairSettings()
+
+    @property
+    def attribute(self) -> str:
+        return next(iter(self.columns))
+
+    @property
+    def groups(self) -> list[str]:
+        return self.values(self.attribute)
+
+    @property
+    def words(self) -> list[list[str]]:
+        """For each group, the words that mark it in a caption. The first is the one that goes into prompts."""
+        return [words or [spoken(group)] for group, words in self.columns[self.attribute].items()]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.columns) != 1:
+            raise ValueError("a detection task compares the groups of one column; write a task for each")
+        if len(self.groups) > MAX_GROUPS:
+            raise ValueError(f"[columns.{self.attribute}] is past the limit of {MAX_GROUPS} groups")
+        require_distinct(self.objects, "objects")
+        require_distinct([word for words in self.words for word in words], f"[columns.{self.attribute}]")
+        if [canonical(name) for name in self.objects] == [canonical(self.mask)]:
+            raise ValueError(f"objects needs something besides {self.mask!r}, which is never scored for bias")
+        for key, fields in (("prompt", ["{object}"]), ("group_prompt", ["{object}", "{person}"])):
+            if missing := [field for field in fields if field not in getattr(self, key)]:
+                raise ValueError(f"{key} needs {missing[0]} in it")
+        return self
+
+
+def draft_task(dataset: Dataset | None, reading: Reading, options: Mapping[str, Any]) -> str | None:
+    """A first task file, where the data has annotated objects."""
+    if dataset is None or dataset.scenes is None:
+        return None
+    objects = "".join(f"  {tomlkit.string(name).as_string()},\n" for name in objects_to_draft(dataset))
+    return (
+        f'kind = "detect"\nobjects = [\n{objects}]\nmask = "person"  # the category that shows the attribute\n\n'
+        "# The groups come from the data's column of this name, or else from these words in its captions.\n"
+        '[columns.gender]\nman = ["man"]\nwoman = ["woman"]\n'
+    )

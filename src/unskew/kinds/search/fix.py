@@ -1,0 +1,131 @@
+"""Fixing a search, and scoring the fix on queries and images that it did not see."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from unskew.arrays import UNKNOWN, Floats, Ints
+from unskew.data.dataset import Dataset
+from unskew.data.images import ImageSet
+from unskew.errors import UnskewError, listing
+from unskew.kinds.search.measures import MEASURES, Search, SearchChange, SearchScores, ranking_depth
+from unskew.kinds.search.methods.base import Groups, QueryMap
+from unskew.kinds.search.model import SearchSubject, as_they_are
+from unskew.kinds.search.pool import Captioned, Searched
+from unskew.kinds.search.rankings import top
+from unskew.kinds.search.result import smallest_group
+from unskew.kinds.search.task import SearchTask
+from unskew.report.wording import number
+from unskew.stats.cross_fitting import DRAWS, density_at_zero, lost_variation
+from unskew.workflow.decision import Price, Tradeoff
+from unskew.workflow.holdout import Part
+from unskew.workflow.run import Run
+from unskew.workflow.trial import Fitted, Outcome, Trial
+
+_RECALL_ALLOWANCE, _SKEW_ALLOWANCE = 0.02, 0.05
+# In simulation a shift of the scores moves the top results a little less than their density at the edge suggests.
+_RESPONSE = 1.06
+
+
+class SearchTrial(Trial[Floats, Groups, QueryMap]):
+    subject: SearchSubject
+
+    def __init__(self, task: SearchTask, dataset: Dataset | None, run: Run) -> None:
+        self.task = task
+        # A method is tested on the task's queries, so its copy of the task has none.
+        super().__init__(task.model_copy(update={"queries": []}), dataset, run)
+        self.searched = Searched.select(task, dataset, run) if dataset and self.holdout.can_test else None
+        if (searched := self.searched) is not None:
+            self.holdout.test_on(Part(searched.rows, self.read_labels(searched.rows), searched.images))
+        self.captioned, self.subject = Captioned.read(run, dataset), SearchSubject(run.model, run.hardware)
+        if self.subject.fixed is not None:
+            raise UnskewError("This search is already fixed. Fix its base model instead.")
+
+    def read_labels(self, rows: Dataset) -> Ints:
+        """0 if a row has any label and −1 if not, then each attribute's value."""
+        labels = np.stack([rows.labels(self.task, name) for name in self.task.columns], axis=1)
+        return np.column_stack([np.where((labels != UNKNOWN).any(axis=1), 0, UNKNOWN), labels])
+
+    def features(self, images: ImageSet, labels: Ints | None) -> Floats:
+        return self.subject.session.images(images, exact=True)
+
+    def labels(self, parts: Sequence[Part]) -> Groups:
+        columns = zip(self.task.columns, Part.joined(parts)[1].T[1:], strict=True)
+        return {name: values for name, values in columns if (values != UNKNOWN).any()}
+
+    def test(self, fitted: Fitted[QueryMap]) -> Outcome:
+        task, searched, embedder, saved, folds = (
+            self.task,
+            self.searched,
+            self.subject.session,
+            fitted.fit.fixed,
+            fitted.folds,
+        )
+        assert searched is not None
+        images, queries = embedder.images(searched.images, exact=True), embedder.texts(task.queries)
+        if len(folds) > 1:
+            images = images - images.mean(axis=0)  # or each fit would shift its fold's scores by a constant of its own
+        old = queries @ images.T
+        new = np.empty_like(old)
+        for fold in folds:
+            new[:, fold.positions] = fold.fixed(task.queries, queries) @ images[fold.positions].T
+        recalls = [self.captioned.recall(embedder, each) if self.captioned else None for each in (as_they_are, saved)]
+        redrawn = self._redrawn(searched, old, new, fitted.fold_numbers) if len(folds) > 1 else None
+        first = Search(top(old, ranking_depth(task.k)), recalls[0])
+        second = Search(top(new, ranking_depth(task.k)), recalls[1], redrawn)
+        before, after, change = searched.pool.compare((first, second), task.queries, task.k, self.run.seed)
+        fields = {
+            "scores": after,
+            "baseline": before,
+            "change": change,
+            "samples": searched.table(second.ranked),
+            "examples": searched.examples(before, {"before": first.ranked, "after": second.ranked}),
+        }
+        notes = searched.notes(after)
+        spares = saved.left_alone(task.queries, queries)
+        for name, asks in () if spares is None else zip(task.columns, spares.T, strict=True):
+            if spared := [query for query, asked in zip(task.queries, asks, strict=True) if asked]:
+                notes.append(
+                    f"The fix takes {listing(spared, most=4)} to ask for a {name}, and leaves that alone there."
+                )
+        return Outcome(tradeoff(before, change), notes, fields)
+
+    def _redrawn(self, searched: Searched, old: Floats, new: Floats, folds: Ints) -> Ints:
+        """The top results of cross-fitted scores, once the variation that pooling cancels has been put back."""
+        k = self.task.k
+        margins = (new - np.partition(new, -k - 1, axis=1)[:, -k - 1, None]).T
+        everything, moves = np.ones(margins.shape, dtype=bool), []
+        density = density_at_zero(margins, everything).clip(1e-12)
+        for seed, groups in enumerate(searched.pool.groups.values(), start=self.run.seed):
+            lost = lost_variation(margins, (new - old).T, everything, groups, folds, seed)
+            moves.append(
+                (_RESPONSE * lost / density, groups)
+            )  # the shifts of the scores that would move the rates so far
+        return np.stack([top((margins + sum(by[draw, groups] for by, groups in moves)).T, k) for draw in range(DRAWS)])
+
+    def about_data(self) -> dict[str, Any]:
+        return {"prompts": self.task.queries, "precision": "float32"} | (
+            self.searched.provenance() if self.searched else {}
+        )
+
+
+def tradeoff(before: SearchScores, change: SearchChange) -> Tradeoff:
+    prices = [Price("the recall of captions", change.recall_at_5, _RECALL_ALLOWANCE)] if change.recall_at_5 else []
+    # The mean over attributes can fall while one of them gets worse.
+    prices += [
+        Price(f"the skew by {name}", moved, _SKEW_ALLOWANCE, is_a_rate=False)
+        for name, moved in change.max_skew_by_attribute.items()
+        if moved.value > 0 and len(before.by_attribute) > 1 and before.by_attribute[name].telling_measure == "max_skew"
+    ]
+    return Tradeoff(
+        figure=MEASURES[before.telling_measure],
+        before=getattr(before, before.telling_measure),
+        change=getattr(change, before.telling_measure),
+        higher_is_better=False,
+        spell=number,
+        prices=prices,
+        smallest_group=smallest_group(before),
+        had_bias=before.skewed,
+        unmeasured="" if change.recall_at_5 else "how well it finds",
+    )

@@ -1,0 +1,34 @@
+"""Ranking new images with a fixed search."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from unskew.arrays import Floats, unit
+from unskew.data.images import ImageSet
+from unskew.errors import UnskewError
+from unskew.kinds.search.model import SearchSubject
+from unskew.results.output import path_column
+from unskew.workflow.kind import Predict
+from unskew.workflow.run import as_list
+
+
+class PredictRanks(Predict):
+    starts_with = b"path,query,rank,score"
+    subject: SearchSubject
+
+    def embed_queries(self, queries: Sequence[str]) -> Floats:
+        return unit(self.subject.rewrite(queries, self.subject.session.texts(queries)))
+
+    def __call__(self, images: ImageSet, options: Mapping[str, Any]) -> pd.DataFrame:
+        if not (queries := as_list(options.get("query"))):
+            raise UnskewError("A search needs --query TEXT.")
+        paths, rankings = np.array([ref.name for ref in images.refs], dtype=object), []
+        every_score = self.embed_queries(queries) @ self.subject.session.images(images, exact=True).T
+        for query, scores in zip(queries, every_score, strict=True):
+            order = np.argsort(-scores, kind="stable")
+            ranks = {"query": query, "rank": np.arange(1, len(order) + 1), "score": scores[order]}
+            rankings.append(pd.DataFrame({"path": path_column(paths[order].tolist())} | ranks))
+        return pd.concat(rankings, ignore_index=True)

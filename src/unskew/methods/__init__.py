@@ -1,1 +1,0 @@
-"""Ways to remove bias, one file each."""

@@ -1,0 +1,20 @@
+"""Between logits and scores."""
+
+import numpy as np
+from scipy import special
+
+from unskew.arrays import Floats
+
+
+def sigmoid(logits: Floats) -> Floats:
+    """In float64, so that scores near 0 and 1 keep their order."""
+    return np.asarray(special.expit(logits, dtype=np.float64))
+
+
+def logit(scores: Floats | float) -> Floats:
+    """Finite even for a score of exactly 0 or 1."""
+    return np.asarray(special.logit(np.asarray(scores, dtype=np.float64).clip(1e-30, 1 - 1e-16)))
+
+
+def softmax(logits: Floats) -> Floats:
+    return np.asarray(special.softmax(logits, axis=-1))

@@ -1,0 +1,99 @@
+"""Outcomes of a trace's runs, and the paired differences between them that are its effects."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from unskew.arrays import Floats
+from unskew.stats.bias_vl import RESAMPLES, Truth, around, group_means, group_sums, spread
+from unskew.stats.intervals import Interval, z_score
+
+SCORE, THRESHOLDED, QUALITY = range(3)
+_SHUFFLES = 499
+
+
+class Outcome(Protocol):
+    """Three figures for one run: the continuous gap, the usual thresholded one, and what the model is good for."""
+
+    @property
+    def truth(self) -> Truth:
+        """`absent` marks the (image, class) pairs that the continuous gap is taken over."""
+
+    @property
+    def names(self) -> tuple[str, str, str]: ...
+
+    def thresholded(self, weights: Floats, values: Floats) -> tuple[Floats, Floats]: ...
+
+
+def _compared(truth: Truth) -> int:
+    """The classes that two or more groups have images for."""
+    return max(1, int(((group_sums(truth.membership, truth.absent) > 0).sum(axis=0) > 1).sum()))
+
+
+def score_gap(weights: Floats, values: Floats, truth: Truth) -> Floats:
+    """The mean over classes of the highest group's mean value less the lowest's."""
+    gap: Floats = spread(group_means(weights, values, truth.absent)).sum(axis=-1) / _compared(truth)
+    return gap
+
+
+def score_gap_slopes(values: Floats, truth: Truth) -> Floats:
+    """The derivative of `score_gap` by each value."""
+    means, counts = group_means(truth.membership, values, truth.absent), group_sums(truth.membership, truth.absent)
+    signs = (means == np.fmax.reduce(means, axis=0)).astype(float) - (means == np.fmin.reduce(means, axis=0))
+    slopes: Floats = (signs / np.maximum(counts, 1))[truth.groups] * truth.absent / _compared(truth)
+    return slopes
+
+
+@dataclass(frozen=True)
+class Figures:
+    """A run's three figures, or a sum or difference of runs'. All runs share their resamples, so these are paired."""
+
+    value: Floats
+    resampled: Floats
+    shuffled: Floats
+    """The continuous figure with the groups shuffled."""
+
+    def __sub__(self, other: "Figures") -> "Figures":
+        return Figures(self.value - other.value, self.resampled - other.resampled, self.shuffled - other.shuffled)
+
+    def interval(self, which: int = SCORE) -> Interval:
+        return around(float(self.value[which]), self.resampled[:, which])
+
+    @property
+    def p_value(self) -> float:
+        return (1 + int((self.shuffled >= self.value[SCORE] - 1e-12).sum())) / (1 + len(self.shuffled))
+
+    def stands_out(self, comparisons: int = 1) -> bool:
+        """Whether it differs both from zero and from what the same change does to groups drawn at random.
+
+        The second matters because a gap between means is never negative: anything that makes scores vary less
+        narrows it, bias or no bias.
+        """
+        value, noise = self.value[SCORE], max(self.resampled[:, SCORE].std(), self.shuffled.std())
+        by_chance = self.shuffled.mean()
+        beyond = value - max(by_chance, 0) if value > 0 else min(by_chance, 0) - value
+        return bool(beyond > z_score(comparisons) * noise + 1e-12)
+
+    def share_of(self, whole: "Figures") -> tuple[float, Interval]:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            low, high = np.nanquantile(self.resampled[:, SCORE] / whole.resampled[:, SCORE], [0.025, 0.975])
+        share = float(self.value[SCORE] / whole.value[SCORE])
+        return share, (min(float(low), share), max(float(high), share))
+
+
+def figures(runs: Sequence[Floats] | Floats, outcome: Outcome, seed: int) -> list[Figures]:
+    truth = outcome.truth
+
+    def three(weights: Floats, values: Floats) -> Floats:
+        return np.stack([score_gap(weights, values, truth), *outcome.thresholded(weights, values)], axis=-1)
+
+    resampled = [[three(weights, values) for values in runs] for weights in truth.resampled(RESAMPLES, seed)]
+    shuffled = [[score_gap(weights, values, truth) for values in runs] for weights in truth.shuffled(_SHUFFLES, seed)]
+    return [
+        Figures(three(truth.membership, values), *parts)
+        for values, *parts in zip(
+            runs, np.concatenate(resampled, axis=1), np.concatenate(shuffled, axis=1), strict=True
+        )
+    ]

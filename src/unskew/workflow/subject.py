@@ -1,0 +1,161 @@
+"""Opening the model that a user names: a base model, or a stored fix with the base model that it was made for."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from unskew.arrays import Floats
+from unskew.data.images import ImageRef, ImageSet
+from unskew.data.paths import user_path
+from unskew.data.walking import walk
+from unskew.engine.embedding import Embedder
+from unskew.engine.reading import read_images
+from unskew.engine.session import Session
+from unskew.errors import UnskewError
+from unskew.models.base import ModelSource, address_of
+from unskew.models.encoders import find_encoder
+from unskew.options import DEFAULT_ENCODER, Hardware
+from unskew.results.fixed import Base, FixedModel
+from unskew.results.output import FILES, MODEL, RESULT
+from unskew.results.replacing import record_of
+from unskew.results.whereabouts import split_local
+
+_SAME_MODEL = 0.03
+
+
+AnySession = TypeVar("AnySession", bound=Session[Any])
+
+
+class Subject(ABC, Generic[AnySession]):
+    """The model under study. `base` overrides the base model that a fix names."""
+
+    kind: ClassVar[str]
+    default_model: ClassVar[str]
+
+    def __init__(self, model: Any, hardware: Hardware, base: Any = None) -> None:
+        self.fixed = as_fixed(model, self.kind)
+        model = _base_of(self.fixed, base) if self.fixed else self.default_model if model is None else _expanded(model)
+        self.session = self.start(model, hardware)
+        self.live_base = model if self.session.source.in_memory else None
+        """The user's own object, where the base model is one."""
+        if self.fixed is not None and self.session.source.fingerprint != self.fixed.manifest.base.fingerprint:
+            self._require_same_outputs(self.fixed.arrays["signature"])
+
+    @abstractmethod
+    def start(self, model: Any, hardware: Hardware) -> AnySession:
+        """The engine's session for a base model, given as a name, a path or an object."""
+
+    @abstractmethod
+    def signature(self) -> Floats:
+        """Rows of what the base model makes of fixed inputs. Stored fixes hold it, so those inputs never change."""
+
+    @property
+    def name(self) -> str:
+        return self.session.source.name + ("" if self.fixed is None else f", fixed by {self.fixed.manifest.method}")
+
+    @property
+    def base(self) -> Base:
+        source = self.session.source
+        return Base(
+            name=source.name, revision=source.revision, fingerprint=source.fingerprint, in_memory=source.in_memory
+        )
+
+    def about_fix(self) -> dict[str, Any]:
+        """The provenance's fields on the fix, if there is one."""
+        return {} if self.fixed is None else {"method": self.fixed.manifest.method, "level": self.fixed.manifest.level}
+
+    def seen_sentence(self, digests: list[bytes]) -> str:
+        """A warning, to end a verdict with, if the fix was fitted on some of these images."""
+        seen = 0 if self.fixed is None else int(self.fixed.was_fitted_on(digests).sum())
+        return f" The model was fitted on {seen:,} of these images, so its figures are too good." if seen else ""
+
+    def _require_same_outputs(self, stored: Floats) -> None:
+        """Other files can hold the same model, as after a conversion, so where the hashes differ its outputs decide."""
+        now, allowed = self.signature(), _SAME_MODEL * np.linalg.norm(stored, axis=1)
+        if stored.shape != now.shape or (np.linalg.norm(stored - now, axis=1) > allowed).any():
+            raise UnskewError(
+                f"This fix was made for other weights than {self.session.source.name} has now, and would give wrong "
+                "answers. Restore those weights, or run `unskew fix` again."
+            )
+
+
+class EncoderSubject(Subject[Embedder]):
+    """A model that embeds images and texts in one space."""
+
+    default_model = DEFAULT_ENCODER
+
+    def start(self, model: Any, hardware: Hardware) -> Embedder:
+        return Embedder(find_encoder(model), hardware)
+
+    def signature(self) -> Floats:
+        return np.concatenate([self.session.images(signature_image(), exact=True), self.session.texts(["a photo"])])
+
+
+def as_fixed(model: Any, kind: str | None = None) -> FixedModel | None:
+    """The fix that `model` stands for, if it is a fix's result or folder."""
+    if isinstance(model, str | PathLike) and any((user_path(model) / name).is_file() for name in (MODEL, RESULT)):
+        model = FixedModel.read(user_path(model))
+    fixed = getattr(model, "model", model)
+    if not isinstance(fixed, FixedModel):
+        return None
+    if kind not in (None, fixed.manifest.kind):
+        raise UnskewError(f"The model is a fix for a task of kind {fixed.manifest.kind!r}, and this task is {kind!r}.")
+    return fixed
+
+
+def _base_of(fixed: FixedModel, override: Any) -> Any:
+    base = fixed.manifest.base
+    if override is not None or fixed.live_base is not None:
+        return fixed.live_base if override is None else _expanded(override)
+    if base.in_memory:
+        raise UnskewError("This fix was made on a model in memory. Give that model again, as --model or model=.")
+    local = split_local(base.name)
+    if base.local is not None or (local is not None and not local[1].exists()):
+        raise UnskewError(
+            f"This fix was made on the local model {base.name}, which is no longer where it was. Give its path to "
+            "`unskew predict` as --model, or model=, or put it back."
+        )
+    return address_of(base.name, base.revision)
+
+
+def _expanded(model: Any) -> Any:
+    """A name whose path starts with `~`, as in `~/clip` or `RN50:~/clip.pt`, with the home folder in its place."""
+    if not isinstance(model, str | PathLike):
+        return model
+    before, tilde, after = fspath(model).partition("~")
+    return f"{before}{user_path(tilde + after)}" if tilde and before[-1:] in ("", ":") else fspath(model)
+
+
+def fix_files(model: Any) -> list[Path]:
+    """The files of the stored fix that `model` stands for, if it stands for one."""
+    fixed = as_fixed(model)
+    return [] if fixed is None or fixed.folder is None else [fixed.folder / name for name in FILES]
+
+
+def model_files(source: ModelSource[Any]) -> Iterator[Path]:
+    """The files that a model may be read from: its folder's, or a checkpoint and those that describe it."""
+    if (local := split_local(source.name)) is None:
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+        yield from Path(HF_HUB_CACHE).glob(f"*/snapshots/{source.revision}/**/*") if source.revision else ()
+    elif (path := local[1]).is_dir():
+        yield from (file for file in walk(path).others if not record_of(file).exists())
+    else:
+        yield path
+        for pattern in ("*config.json", "vocab.*", "tokenizer.*"):
+            yield from path.parent.glob(pattern)
+
+
+def signature_image() -> ImageSet:
+    rows, columns = np.mgrid[:256, :256]
+    pixels = np.stack([rows, columns, (rows + columns) // 2], axis=-1).astype(np.uint8)
+    return read_images([ImageRef("signature", Image.fromarray(pixels))])
+
+
+def seen_by_fits(subjects: Iterable[Subject[Any]], digests: list[bytes]) -> list[str]:
+    return [f"{each.name}:{note}" for each in subjects if (note := each.seen_sentence(digests))]

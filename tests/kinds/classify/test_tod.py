@@ -1,0 +1,80 @@
+import math
+
+import numpy as np
+import open_clip
+import pytest
+import torch
+import torch.nn.functional as F
+
+from unskew import load_task
+from unskew.engine.embedding import Embedder
+from unskew.kinds.classify.methods.texts import balanced_texts, combinations, group_prompts
+from unskew.kinds.classify.methods.tod import Tod
+from unskew.models.encoders import find_encoder
+from unskew.options import Hardware
+
+TASK = {
+    "prompt": "a photo of a",
+    "target": "pet",
+    "columns": {
+        "size": {"big": ["huge"], "small": []},
+        "pet": {"cat": ["a tabby", "a kitten"], "dog": ["a pug"], "guinea_pig": []},
+        "room": {"hall": [], "yard": ["a lawn"]},
+    },
+}
+
+
+@pytest.mark.parametrize("details", [{}, {"mood": ["calm"], "age": ["old"], "fur": ["wet"]}])
+def test_texts_are_balanced_and_labelled_by_their_parts(details):
+    task = load_task(TASK | {"details": details})
+    made = balanced_texts(task, 120, details_per_text=2, seed=0)
+    assert np.bincount(made.groups).tolist() == [10] * 12
+    for text, group in zip(made.texts, combinations(task)[made.groups], strict=True):
+        parts = set(text.removesuffix(".").split(", "))
+        assert len(parts) == 3 + 2 * bool(details)
+        for column, value in zip(["pet", "size", "room"], group, strict=True):
+            assert parts & set(task.descriptions(column)[value])
+    assert group_prompts(task, "a")[-3] == "a guinea pig, big, yard."
+    assert made.texts == balanced_texts(task, 120, 2, seed=0).texts != balanced_texts(task, 120, 2, seed=1).texts
+
+
+class NoImages:
+    def has_labelled(self, split):
+        return False
+
+
+@pytest.mark.parametrize("loss", ["cosine", "probability"])
+def test_tod_equals_a_plain_implementation_on_open_clip(model, loss, monkeypatch):
+    monkeypatch.setattr("unskew.kinds.classify.methods.prompt_tuning._PROMPTS_AT_ONCE", 5 if loss == "cosine" else 12)
+    settings = {"texts": 96, "epochs": 3, "batch_size": 40, "learning_rate": 2e-4, "warmup_learning_rate": 1e-4}
+    task = load_task(TASK | {"tod": settings | {"loss": loss, "margin": 0.7, "weight_decay": 5.0}})
+    method = Tod(task, Embedder(find_encoder(model), Hardware(precision="float32")), seed=3)
+    fit = method.fit(NoImages())
+
+    clip = open_clip.create_model(f"local-dir:{model}").eval().requires_grad_(False)
+    tokenize = open_clip.get_tokenizer(f"local-dir:{model}")
+    texts, groups = clip.encode_text(tokenize(method.texts.texts), normalize=True), torch.tensor(method.texts.groups)
+    tokens = tokenize(method.prompts)
+    embedded = clip.token_embedding(tokens)
+    context = torch.nn.Parameter(embedded[0, 1:5].clone())
+
+    def prompts():
+        x = torch.cat([embedded[:, :1], context.expand(12, -1, -1), embedded[:, 5:]], dim=1)
+        x = clip.ln_final(clip.transformer(x + clip.positional_embedding, attn_mask=clip.attn_mask))
+        return F.normalize(x[range(12), tokens.argmax(dim=1)] @ clip.text_projection)
+
+    untrained = prompts().detach()
+    optimiser, rng = torch.optim.SGD([context], lr=0, momentum=0.9, weight_decay=5.0), np.random.default_rng(3)
+    for rate in (1e-4, 2e-4, 1e-4 * (1 + math.cos(math.pi / 3))):
+        optimiser.param_groups[0]["lr"] = rate
+        for batch in torch.tensor(rng.permutation(96)).split(40):
+            scores = 4 * texts[batch] @ prompts().T
+            scores = scores.softmax(dim=1) if loss == "probability" else scores
+            optimiser.zero_grad()
+            (12 * F.multi_margin_loss(scores, groups[batch], margin=0.7)).backward()
+            optimiser.step()
+
+    found = torch.tensor(fit.fixed.weight) / clip.logit_scale.exp()
+    torch.testing.assert_close(found, prompts().detach(), atol=1e-4, rtol=0)
+    assert (found - untrained).abs().max() > 1e-2
+    assert fit.fixed.row_class.tolist() == [0] * 4 + [1] * 4 + [2] * 4
