@@ -20,6 +20,8 @@ SMALL_GROUP = 30
 """A group with fewer images than this is too small to rely on."""
 # A group is left out of the running for worst only on evidence this strong.
 _SCREENING_ALPHA = 0.002
+# Room for the error in a variance that is itself estimated from a few hundred images.
+_ESTIMATED_VARIANCE = 1.05
 
 
 def z_score(comparisons: int = 1, alpha: float = ALPHA) -> float:
@@ -97,7 +99,7 @@ def clustered_rate(hits: Floats, chances: Floats, wider: float = 1) -> Change | 
     rate = float(hits.sum()) / total
     squares = ((hits - rate * chances) ** 2).sum() + total / np.count_nonzero(chances)
     effective = total**2 * (rate * (1 - rate) + 1 / total) / squares
-    low, high = proportion(rate * effective, effective, wider * z_score()).interval()
+    low, high = proportion(rate * effective, effective, _ESTIMATED_VARIANCE * wider * z_score()).interval()
     return Change(value=rate, interval=(max(low - 0.5 / total, 0), min(high + 0.5 / total, 1)))
 
 

@@ -26,6 +26,8 @@ from unskew.stats.intervals import ALPHA, SMALL_GROUP, Change, Interval, cluster
 from unskew.stats.recall_gap import recall_gap
 
 _SHUFFLES_PER_THRESHOLD = 200
+# The jackknife's estimate of AP's excess is noisy, so the lower end reaches this much further again.
+_AP_MARGIN = 0.25
 # An audit makes two tests, which share its 5% chance of finding a bias that is not there.
 FALSE_POSITIVES_ALPHA, RECALL_ALPHA = 0.04, 0.01
 
@@ -139,7 +141,10 @@ def score_detector(
     if ap.interval and ap.value is not None:
         # A sample's AP is too high. That shrinks about as the root of its size, so the jackknife shows half of it.
         too_high = max(2 * (len(ap.leaving_out) - 1) * (float(ap.leaving_out.mean()) - ap.value), 0)
-        intervals["ap"] = max(ap.interval[0] - too_high, 0), min(ap.interval[1], 1)
+        intervals["ap"] = (
+            max(ap.interval[0] - too_high - _AP_MARGIN * (ap.value - ap.interval[0]), 0),
+            min(ap.interval[1], 1),
+        )
     sizes = truth.membership.sum(axis=1).astype(int)
     return DetectScores(
         bias_vl=gaps.sum() if comparable else None,

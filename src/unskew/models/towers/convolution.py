@@ -45,7 +45,7 @@ class _Packed:
 
 
 class TokenLinear(Linear):
-    """A linear layer as a 1 × 1 convolution, which some processors run a tenth faster. See benchmarks/kernels.py."""
+    """A linear layer as a 1 × 1 convolution, which some processors run a tenth faster. See benchmarks/operators.py."""
 
     def _packed(self) -> _Packed:
         kernel = torch.Size((*self._original.shape, 1, 1))
