@@ -3,13 +3,15 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
+from pydantic.dataclasses import dataclass
 
 MOST_NAMES = 1000
 """How many names one entry keeps, so that a result stays small however many rows are left out."""
 
 
-class Source(BaseModel):
+@dataclass
+class Source:
     """One file, folder or object that was read."""
 
     origin: str
@@ -18,7 +20,7 @@ class Source(BaseModel):
     count: int
     unit: str
     """What is counted, in the singular: row, image, annotation, prediction or detection."""
-    columns: dict[str, str] = {}
+    columns: dict[str, str] = Field(default_factory=dict)
     """For each role, such as path or split, the column or field that it was read from."""
     matched_by: str = ""
     """How its entries were matched to the data's images, where they had to be."""
@@ -34,7 +36,7 @@ class LeftOut(BaseModel):
 
 
 class Account(BaseModel):
-    """Readers and jobs add to it as they go. Saying the same thing twice records it once."""
+    """What a run read, left out and assumed. Readers add to it as they go, and a repeated entry is kept once."""
 
     sources: list[Source] = []
     left_out: list[LeftOut] = []
@@ -64,7 +66,7 @@ class Account(BaseModel):
         self.remarks += [remark for remark in other.remarks if remark not in self.remarks]
 
     def take_back(self, unit: str, name: str) -> None:
-        """Something that one reader left out has been used by another."""
+        """Remove a name from what was left out, because another reader has used it."""
         for entry in self.left_out:
             if entry.unit == unit and name in entry.names:
                 entry.names.remove(name)

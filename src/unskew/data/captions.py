@@ -19,7 +19,7 @@ def whole_words(words: Sequence[str]) -> re.Pattern[str]:
 
 
 def replace_words(texts: Sequence[str], replacements: Mapping[str, str]) -> tuple[str, ...]:
-    """All at once, so that two words can trade places."""
+    """Replace whole words in each text, all in one pass so that two words can trade places."""
     if not replacements:
         return tuple(texts)
     pattern, new = whole_words(list(replacements)), {canonical(old): word for old, word in replacements.items()}
@@ -27,7 +27,7 @@ def replace_words(texts: Sequence[str], replacements: Mapping[str, str]) -> tupl
 
 
 def groups_from_captions(captions: Sequence[Sequence[str]], words: Sequence[Sequence[str]]) -> Ints:
-    """For each image the one group whose words its captions use, or the reason that there is none."""
+    """For each image, the one group whose words its captions use, or else NO_WORD, SEVERAL_GROUPS or NO_CAPTION."""
     group_of = {" ".join(word.lower().split()): group for group, some in enumerate(words) for word in some}
     pattern, groups = whole_words(list(group_of)), []
     for texts in captions:

@@ -16,13 +16,11 @@ from unskew.data.images import ImageRef, Packed
 from unskew.data.labels import decode_values
 from unskew.data.path_cells import plain_paths
 from unskew.data.scenes import Category, Scene
-from unskew.data.split_names import SPLIT_NAMES, SPLITS, TEST, split_in
+from unskew.data.split_names import SPLITS, TEST
 from unskew.data.table import PATH_COLUMNS, Table
 from unskew.errors import UnskewError, did_you_mean, listing
 from unskew.tasks.base import BaseTask
 from unskew.text import legible
-
-__all__ = ["SPLITS", "SPLIT_NAMES", "Dataset", "split_in"]
 
 
 @dataclass(frozen=True)
@@ -37,13 +35,13 @@ class Dataset:
     scenes: list[Scene] | None = None
     """Each row's annotated objects, where the layout has any."""
     categories: Mapping[str, Category] = field(default_factory=dict)
-    """By `category_key`."""
+    """The annotations' categories, by `category_key`."""
     image_column: str | None = None
-    """Where it is not found by its name."""
+    """The column of paths or images. If it is None, a column with a usual name is looked for."""
     remote: bool = False
     """Whether reading an image can mean fetching a whole shard."""
     account: Account = field(default_factory=Account)
-    """Shared by every part that is taken from this data."""
+    """What was read and left out. Every part that is taken from this data shares it."""
     test_split: int = TEST
     """The split that is scored and never fitted on: validation, where the data has no test split."""
     split_columns: tuple[str, ...] = ()
@@ -66,11 +64,12 @@ class Dataset:
         scenes = None if self.scenes is None else [self.scenes[i] for i in positions]
         return replace(self, table=self.table.take(positions), splits=splits, scenes=scenes)
 
+    def assign(self, columns: Mapping[str, Any]) -> "Dataset":
+        return replace(self, table=self.table.assign(columns))
+
     def split(self, name: str) -> "Dataset":
         """The rows of one split. Data without splits is all test data, and validation stands in for a missing test."""
-        if name == "all":
-            return self
-        return self.take(np.flatnonzero(self.in_split(name)))
+        return self if name == "all" else self.take(np.flatnonzero(self.in_split(name)))
 
     def in_split(self, name: str) -> Bools:
         if self.splits is None or name == "all":
@@ -78,7 +77,7 @@ class Dataset:
         return np.asarray(self.splits == SPLITS.index(self.split_name(name)))
 
     def split_name(self, name: str) -> str:
-        """The split that `split(name)` really gives."""
+        """The name of the split that `split(name)` returns, which for "test" can be "validation"."""
         return SPLITS[self.test_split] if name == "test" else name
 
     def for_fitting(self) -> "Dataset":
@@ -86,7 +85,7 @@ class Dataset:
         return self if self.splits is None else self.take(np.flatnonzero(self.splits != self.test_split))
 
     def leave_out(self, positions: Ints, reason: str) -> None:
-        """Name these rows in the account."""
+        """Record in the account that these rows are not used. This does not remove them."""
         first = self.take(positions[:MOST_NAMES])
         named = first.has_image() if self.has_paths else np.zeros(len(first), dtype=bool)
         names = np.array([f"row {row}" for row in first.table.frame.index], dtype=object)
@@ -107,6 +106,11 @@ class Dataset:
             )
         return column
 
+    @property
+    def text_path_column(self) -> str | None:
+        """The column of paths, or None if there is none or its cells are the images themselves."""
+        return self.path_column if self.has_paths and self.table.is_text(self.path_column) else None
+
     def paths(self) -> "pd.Series[str]":
         """Each image's name, in the form in which paths are compared."""
         if self.table.is_text(self.path_column):
@@ -114,26 +118,23 @@ class Dataset:
         return plain_paths(pd.Series([legible(image.name) for image in self.images()], dtype=str))
 
     def images(self, column: str | None = None) -> list[ImageRef]:
-        cells, root = self._image_cells(column), "" if self.root == Path() else f"{self.root}{os.sep}"
+        cells = self.table.frame[column or self.path_column]
+        root = "" if self.root == Path() else f"{self.root}{os.sep}"
         return [self._image(cell, row, root) for row, cell in zip(cells.index.tolist(), cells.tolist(), strict=True)]
 
     def has_image(self) -> Bools:
-        return np.array([not _is_blank(cell) for cell in self._image_cells(None).tolist()], dtype=bool)
-
-    def _image_cells(self, column: str | None) -> "pd.Series[Any]":
-        return self.table.frame[column or self.path_column]
+        return np.array([not _is_blank(cell) for cell in self.table.frame[self.path_column].tolist()], dtype=bool)
 
     def column_of(self, task: BaseTask, column: str) -> str | None:
         """The table's column for one of the task's, or None where it is known to have none."""
         source = task.source(column)
         if not source.labelled:
             return None
-        names = [source.column, column] if source.column else [column]
-        found = self.table.find(*names)
+        name, found = source.column or column, self.table.label_column(task, column)
         if found is None and not self.partial:
             raise UnskewError(
-                f"{self.table.origin} has no column {names[0]!r}; it has {listing(self.table.columns)}."
-                f"{did_you_mean(names[0], self.table.columns)} In the task, under [data.{column}], give "
+                f"{self.table.origin} has no column {name!r}; it has {listing(self.table.columns)}."
+                f"{did_you_mean(name, self.table.columns)} In the task, under [data.{column}], give "
                 'its name as column = "...", or set labelled = false for an attribute that the data lacks.'
             )
         return found
@@ -141,9 +142,7 @@ class Dataset:
     def labels(self, task: BaseTask, column: str) -> Ints:
         """Each row's index among the column's values; UNKNOWN for an empty cell."""
         found = self.column_of(task, column)
-        if found is None:
-            return np.full(len(self), UNKNOWN)
-        return decode_values(self.table, found, task, column)
+        return np.full(len(self), UNKNOWN) if found is None else decode_values(self.table, found, task, column)
 
     def _image(self, cell: Any, row: object, root: str) -> ImageRef:
         origin = f"{self.table.origin}, row {row}" if not self.partial else ""

@@ -25,7 +25,7 @@ _END = "\x1c"
 
 
 def from_text(text: str, origin: str, path_column: str | None, *, glance: bool = False) -> pd.DataFrame:
-    """A `glance` gives the columns and a few rows, and passes over damage."""
+    """Parse delimited text, finding its separator and header. `glance` reads a few rows and skips damaged ones."""
     starts = {separator: _first_rows(text, separator) for separator in _SEPARATORS}
     # The right separator is the one under which the header is surest.
     headers = {separator: _find_header(rows, path_column) for separator, rows in starts.items()}

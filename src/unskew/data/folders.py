@@ -7,13 +7,13 @@ import pandas as pd
 
 from unskew.data.account import Account, Source
 from unskew.data.dataset import Dataset
-from unskew.data.split_names import IGNORED, named_splits, split_of
+from unskew.data.split_names import IGNORED, named_splits, split_of, wants_no_splits
 from unskew.data.splits import HOW_TO_CHOOSE
 from unskew.data.table import TABLE_SUFFIXES, Table, table_format
 from unskew.data.walking import walk
 from unskew.errors import UnskewError, listing
 from unskew.tasks.base import BaseTask
-from unskew.tasks.reading import NONE, Reading
+from unskew.tasks.reading import Reading
 from unskew.text import canonical, legible
 
 
@@ -49,7 +49,7 @@ def read(folder: Path, task: BaseTask | None, reading: Reading, account: Account
         account.remark(
             f"The folders {listing(level, most=4)} name no column of the task, so their images are taken together."
         )
-    account.read(Source(origin=str(folder), read_as="class folders", count=len(paths), unit="image", columns=levels))
+    account.read(Source(str(folder), "class folders", len(paths), "image", columns=levels))
     dataset = Dataset.from_table(Table(legible(f"The folders of {folder}"), frame), folder)
     return replace(
         dataset, partial=True, account=account, on_disk={legible(name): name for name in names if legible(name) != name}
@@ -81,7 +81,7 @@ def _column_for(cells: set[str], taken: list[str], task: BaseTask | None, readin
 
 def _require_no_splits(folder: Path, above: dict[int, list[str]], reading: Reading) -> None:
     """Folders above the classes usually are splits, and to pool them would score the training images."""
-    if above and canonical(reading.split or "") != NONE:
+    if above and not wants_no_splits(reading):
         raise UnskewError(
             f"{folder} has the folders {listing(next(iter(above.values())))} above its classes, and they may be "
             f"splits. {HOW_TO_CHOOSE}."

@@ -13,7 +13,7 @@ from unskew.errors import UnskewError
 
 @dataclass(frozen=True)
 class Framing:
-    """A quarter turn shows in the recorded size. A half turn, a mirror and a square image need other evidence."""
+    """Chooses each scene's frame: by its recorded size, else by the user's word, other images or its format."""
 
     dataset: Dataset
     named: Frame | None

@@ -31,7 +31,7 @@ class Gathered:
 
 
 def gather_images(given: object) -> Gathered:
-    """Take one input or many. An image that has no path is named after its position, as in `image 0`."""
+    """Collect the images in one input or many. One without a path is named after its position, as in `image 0`."""
     gathered = Gathered()
     for item in [given] if _is_one_input(given) else _many(given):
         if isinstance(item, str | os.PathLike):

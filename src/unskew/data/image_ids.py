@@ -6,11 +6,11 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 from unskew.data.dataset import Dataset
 from unskew.data.images import is_image
-from unskew.data.split_names import SPLIT_NAMES
+from unskew.data.path_cells import shared_folders
+from unskew.data.split_names import split_of_folder
 from unskew.errors import UnskewError
 
 _NUMBER = re.compile(r"0*(\d+)(?:\.0+)?")
@@ -34,7 +34,7 @@ def path_parts(path: str) -> list[str]:
 
 def stem_of(name: str) -> str:
     """A file's name without its extension, if that is an image's."""
-    return name.rpartition(".")[0] if "." in name and is_image(PurePosixPath(name)) else name
+    return name.rpartition(".")[0] if is_image(name) else name
 
 
 def original_stem(stem: str) -> str:
@@ -49,13 +49,7 @@ def natural_order(path: str) -> tuple[list[str], str]:
 
 def shared_ending(first: list[str], second: list[str]) -> int:
     """How many parts two paths have in common at their ends."""
-    pairs = list(zip(reversed(first), reversed(second), strict=False))
-    return next((count for count, (one, other) in enumerate(pairs) if one != other), len(pairs))
-
-
-def split_of_folder(name: str) -> int | None:
-    """The split that a folder such as `valid` or `train2017` is named after."""
-    return SPLIT_NAMES.get(name.lower().rstrip("0123456789"))
+    return shared_folders([first[::-1], second[::-1]])
 
 
 @dataclass(frozen=True)

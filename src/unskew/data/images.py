@@ -77,7 +77,7 @@ class Packed:
     shard: Container
     column: str
     row: int
-    """It grows through the shard."""
+    """The image's place in the shard. A larger one lies later in the file."""
     name: str
 
 
@@ -97,7 +97,7 @@ class ImageRef:
 
     name: str
     content: str | Path | bytes | Packed | Image.Image
-    """A table's paths are kept as text, since a million Path objects are slow to make."""
+    """A path, or the image itself. Paths may be text, since a million Path objects are slow to make."""
     origin: str = ""
     """The table and row that named it, for messages."""
 
@@ -117,7 +117,7 @@ class ImageRef:
         return Stamp(f"{self.name}{part}", status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
 
     def unpacked(self) -> "ImageRef":
-        """With its bytes, if it lies in a shard."""
+        """The same image, with its bytes read into memory if it lies in a shard."""
         return ImageRef(self.name, self._bytes(self.content), self.origin) if type(self.content) is Packed else self
 
     def digest(self) -> bytes:
@@ -128,7 +128,7 @@ class ImageRef:
         return hashlib.sha256(self._bytes(self.content)).digest()
 
     def open(self, expected_digest: bytes | None = None, enough_pixels: int | None = None) -> Image.Image:
-        """A JPEG is decoded at a half, quarter or eighth of its size where its short side keeps `enough_pixels`."""
+        """Decode to upright RGB. A JPEG is shrunk up to eightfold while its short side keeps `enough_pixels`."""
         with self._decoding():
             if isinstance(self.content, Image.Image):
                 return upright_rgb(self._within_limits(self.content).copy(), _tiff_tags(self.content))
@@ -155,7 +155,7 @@ class ImageRef:
             return *_stored_size(image), _orientation(image)
 
     def _opened(self, file: IO[bytes]) -> ImageFile.ImageFile:
-        """Identified by its content, whatever its extension, and not decoded yet."""
+        """Open an image by its content, whatever its extension, without decoding it yet."""
         try:
             return Image.open(file, formats=_FORMATS)
         except UnidentifiedImageError as error:
@@ -192,22 +192,17 @@ class ImageRef:
         with self._stream(content, buffering=0) as file:
             if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
                 raise self.error(f"is past the limit of {MAX_FILE_BYTES // 10**6} MB. Save a smaller copy")
-            try:
-                return file.read()
-            except OSError as error:
-                raise self._unreadable(error) from error
+            return file.read()
 
-    def _stream(self, path: str | Path, buffering: int = -1) -> IO[bytes]:
+    @contextmanager
+    def _stream(self, path: str | Path, buffering: int = -1) -> Iterator[IO[bytes]]:
         try:
-            try:
-                return open(path, "rb", buffering=buffering)  # noqa: PTH123
-            except FileNotFoundError:
-                return on_disk(path).open("rb", buffering=buffering)
+            with open(path if str(path).isascii() else on_disk(path), "rb", buffering=buffering) as file:  # noqa: PTH123
+                yield file
         except OSError as error:
-            raise self._unreadable(error) from error
-
-    def _unreadable(self, error: OSError) -> UnskewError:
-        return self.error(f"cannot be read ({error.strerror}). Check its path")
+            if error.errno is None:  # Pillow's, about the content
+                raise
+            raise self.error(f"cannot be read ({error.strerror}). Check its path") from error
 
     def _within_limits(self, image: Image.Image) -> Image.Image:
         width, height = image.size
@@ -258,13 +253,13 @@ class ImageSet:
         return ImageSet([self.refs[i] for i in positions], [self.digests[i] for i in positions], self.lengths)
 
     def sample(self, count: int) -> Ints:
-        """The positions of so many different images: at random, and the same whatever order they came in."""
+        """The positions of `count` different images, chosen by their hashes so that their order does not matter."""
         chosen = set(heapq.nsmallest(count, set(self.digests)))
         return np.sort(list({digest: at for at, digest in enumerate(self.digests) if digest in chosen}.values()))
 
 
 def reading_order(refs: Sequence[ImageRef], positions: Iterable[int]) -> list[int]:
-    """Ascending, except that each shard is read once from its start to its end."""
+    """Sort positions so that files come in order, and each shard is read once from its start to its end."""
     shards: dict[int, int] = {}
 
     def place(position: int) -> tuple[int, int]:
@@ -276,8 +271,8 @@ def reading_order(refs: Sequence[ImageRef], positions: Iterable[int]) -> list[in
     return sorted(sorted(positions), key=place)
 
 
-def is_image(path: PurePath) -> bool:
-    return path.suffix.lower() in _SUFFIXES
+def is_image(path: str | PurePath) -> bool:
+    return os.path.splitext(path)[1].lower() in _SUFFIXES  # noqa: PTH122
 
 
 def is_hidden(name: str) -> bool:

@@ -6,8 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from unskew.data.account import Account, Source
-from unskew.data.images import is_hidden, is_image
+from unskew.data.images import is_image
 from unskew.data.table import Table, join, read_table
+from unskew.data.walking import contents
 from unskew.errors import UnskewError
 from unskew.text import read_text
 
@@ -18,16 +19,15 @@ def is_log(table: Table) -> bool:
 
 def read(folder: Path, account: Account) -> Table | None:
     """One table of every image that was downloaded. None if the folder is not img2dataset's."""
-    parts = sorted(each for each in folder.glob("[0-9][0-9][0-9][0-9][0-9]*") if each.name.isdigit() and each.is_dir())
     tables = {}
-    for part in parts:
-        images = {file.stem: file for file in sorted(part.iterdir()) if is_image(file) and not is_hidden(file.name)}
+    for part in (each for each in contents(folder)[0] if len(each.name) >= 5 and each.name.isdigit()):
+        images = {Path(name).stem: part / name for name in contents(part)[1] if is_image(name)}
         log = part.with_suffix(".parquet")
         table = read_table(log) if log.is_file() else _from_json_files(part, images)
         if table is None or not table.find("key"):
             return None
         keys = table.text(table.require("key"))
-        account.read(Source(origin=table.origin, read_as="img2dataset's labels", count=len(keys), unit="row"))
+        account.read(Source(table.origin, "img2dataset's labels", len(keys), "row"))
         paths = keys.map({key: f"{part.name}/{file.name}" for key, file in images.items()})
         account.leave_out("row", f"img2dataset left no image for them in {part.name}", keys[paths.isna()])
         account.leave_out("image", f"{table.origin} has no row for them", sorted(images.keys() - set(keys)))

@@ -1,6 +1,6 @@
 """Data whose labels are in tables: one that the user names, or those found in a folder."""
 
-import os
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -11,15 +11,16 @@ from unskew.data import img2dataset, one_hot, shards, waterbirds
 from unskew.data.account import Account, Source
 from unskew.data.column_names import prediction_columns
 from unskew.data.dataset import Dataset
-from unskew.data.images import is_hidden
 from unskew.data.locate import Finder
 from unskew.data.path_cells import OTHER_IMAGE_COLUMNS, PATH_COLUMNS, name_images, spread
+from unskew.data.paths import images_folder
 from unskew.data.split_lists import with_listed_splits
-from unskew.data.split_names import IGNORED, named_splits, split_of
-from unskew.data.table import TABLE_SUFFIXES, Table, join, read_table, table_format
+from unskew.data.split_names import is_ignored, split_name, split_of, wants_no_splits
+from unskew.data.table import SPLIT_COLUMNS, TABLE_SUFFIXES, Table, join, read_table, table_format
+from unskew.data.walking import contents
 from unskew.errors import UnskewError, listing
 from unskew.tasks.base import BaseTask
-from unskew.tasks.reading import NONE, Reading
+from unskew.tasks.reading import Reading
 from unskew.text import canonical, legible
 
 _DEEPEST = 2
@@ -37,7 +38,7 @@ def from_table(table: Table, root: Path, task: BaseTask | None, reading: Reading
     if table.encoding and not reading.encoding:
         account.remark(f"{table.origin} was read as {table.encoding}. --read encoding=NAME names another encoding.")
     if reading.images is not None:
-        root = _images_folder(root, reading.images)
+        root = images_folder(root, reading.images)
     return replace(Dataset.from_table(table, root, table.path_column(reading.path)), account=account)
 
 
@@ -59,7 +60,7 @@ class TablesInFolder:
         """Tables that say which images are in a split, by their own name or in a column, and may say no more."""
         self._chosen: list[Path] = []
         for depth in range(_DEEPEST + 1):
-            if chosen := self._choose(_tables(folder, depth), top=depth == 0):
+            if chosen := self._choose(tables_in(folder, depth), top=depth == 0):
                 self._chosen = chosen
                 break
 
@@ -71,12 +72,14 @@ class TablesInFolder:
             return read_file(self._chosen[0], self._task, self._reading, account)
         names = {file: legible(file.relative_to(self._folder).as_posix()) for file in self._chosen}
         splits = self._splits()
-        parts = {name: self._from_top(_read(file, self._reading, account), file) for file, name in names.items()}
+        parts = {
+            name: self._with_paths_from_top(_read(file, self._reading, account), file) for file, name in names.items()
+        }
         table = join(parts, {names[file]: split for file, split in splits.items()}, legible(str(self._folder)))
         return from_table(table, self._folder, self._task, self._reading, account)
 
     def read_doubtful(self, account: Account) -> Dataset | None:
-        """The likeliest of the other tables. Reading it shows the user what, if anything, is wrong with it."""
+        """Read the likeliest table that did not fit the task, so that any error names what is wrong with it."""
         most = max(self._doubtful.values(), default=0)
         self._chosen = [file for file, columns in self._doubtful.items() if columns == most]
         if len(self._chosen) > 1 and not all(map(self._split_name, self._chosen)):
@@ -92,19 +95,13 @@ class TablesInFolder:
         lists = [file for file in self._of_a_split if file not in self._chosen]
         dataset, used = with_listed_splits(dataset, self._folder, lists, self._reading)
         self._chosen += used
-        self._name_unused(dataset.account)
+        unused = defaultdict(list)
+        for file, reason in self._passed_over.items():
+            if file not in self._chosen and file.resolve() not in self._others:
+                unused[reason].append(file.relative_to(self._folder))
+        for reason, files in unused.items():
+            dataset.account.leave_out("table", reason, files)
         return dataset
-
-    def _name_unused(self, account: Account) -> None:
-        unused = {
-            file: reason
-            for file, reason in self._passed_over.items()
-            if file not in self._chosen and file.resolve() not in self._others
-        }
-        for reason in dict.fromkeys(unused.values()):
-            account.leave_out(
-                "table", reason, [file.relative_to(self._folder) for file in unused if unused[file] == reason]
-            )
 
     def _choose(self, files: list[Path], *, top: bool) -> list[Path]:
         fits = {file: self._fit(file, top) for file in files}
@@ -130,7 +127,7 @@ class TablesInFolder:
 
     def _fit(self, file: Path, top: bool) -> int:
         """How well a table suits the task, where 0 is not at all."""
-        if any(named_splits(self._reading).get(canonical(name)) == IGNORED for name in self._names(file)):
+        if is_ignored(self._names(file), self._reading):
             return self._pass_over(file, "--read ignore names them")
         may_be_meant = (top or self._split_name(file) is not None) and table_format(file) != ".json"
         try:
@@ -155,19 +152,14 @@ class TablesInFolder:
             if 0 < self._wanted_columns() <= labelled and file.resolve() not in self._others:
                 return 1
             return self._pass_over(file, "they hold predictions", labelled - 1 if top and may_be_meant else None)
-        if self._split_name(file) is not None or table.find("split", "partition"):
+        if self._split_name(file) is not None or table.split_column():
             self._of_a_split.append(file)
         if self._task is None:
-            return (
-                2
-                if set(map(canonical, table.columns)) - {"split", "partition", *map(canonical, PATH_COLUMNS)}
-                else self._pass_over(file, "they hold no labels")
-            )
-        return (
-            2 + labelled
-            if labelled
-            else self._pass_over(file, "they have none of the task's columns", 0 if may_be_meant else None)
-        )
+            has_labels = set(map(canonical, table.columns)) - {*SPLIT_COLUMNS, *map(canonical, PATH_COLUMNS)}
+            return 2 if has_labels else self._pass_over(file, "they hold no labels")
+        if not labelled:
+            return self._pass_over(file, "they have none of the task's columns", 0 if may_be_meant else None)
+        return 2 + labelled
 
     def _wanted_columns(self) -> int:
         return sum(self._task.source(column).labelled for column in self._task.columns) if self._task else 0
@@ -192,21 +184,16 @@ class TablesInFolder:
 
     def _names(self, file: Path) -> list[str]:
         """What a table can be called by, from its file's name up through its folders."""
-        return [
-            file.name.removesuffix(".gz").rpartition(".")[0],
-            file.name,
-            *reversed(file.relative_to(self._folder).parts[:-1]),
-        ]
+        stem = file.name.removesuffix(".gz").rpartition(".")[0]
+        return [stem, file.name, *reversed(file.relative_to(self._folder).parts[:-1])]
 
     def _split_name(self, file: Path) -> str | None:
-        names = self._names(file)
-        named = [name for name in names if canonical(name) in named_splits(self._reading)]
-        return next((name for name in (*named, *names) if split_of(name, self._reading) is not None), None)
+        return split_name(self._names(file), self._reading)
 
     def _splits(self) -> dict[Path, str]:
         """The name of each table's split. One that is not known is refused later, as it would be in a column."""
         names = {file: self._split_name(file) for file in self._chosen}
-        if canonical(self._reading.split or "") == NONE or (len(names) == 1 and None in names.values()):
+        if wants_no_splits(self._reading) or (len(names) == 1 and None in names.values()):
             return {}
         in_own_folders = len({file.parent for file in names}) == len(names)
         if None in names.values() and not in_own_folders:
@@ -216,8 +203,8 @@ class TablesInFolder:
             )
         return {file: legible(name or file.parent.name) for file, name in names.items()}
 
-    def _from_top(self, table: Table, file: Path) -> Table:
-        """With its paths starting from the folder of the whole data, under the name that all the tables share."""
+    def _with_paths_from_top(self, table: Table, file: Path) -> Table:
+        """Return a subfolder's table with its paths made relative to the folder of the whole data."""
         if (column := table.path_column(self._reading.path)) is None:
             raise UnskewError(
                 f"{table.origin} has no column that is known to hold image paths. Name it with --read path=COLUMN."
@@ -228,11 +215,10 @@ class TablesInFolder:
             or names.str.startswith(f"{below.as_posix()}/").all()
             or self._split_name(file) not in below.parts
         )
-        frame = table.frame
-        if below.parts and from_own_folder and self._reading.images is None:
-            columns = [column, *filter(None, map(table.find, OTHER_IMAGE_COLUMNS))]
-            frame = frame.assign(**{each: _prefixed(table.text(each), below) for each in columns})
-        return replace(table, frame=frame)
+        if not below.parts or not from_own_folder or self._reading.images is not None:
+            return table
+        columns = [column, *filter(None, map(table.find, OTHER_IMAGE_COLUMNS))]
+        return table.assign({each: _prefixed(table.text(each), below) for each in columns})
 
 
 def _prefixed(paths: "pd.Series[str]", folder: Path) -> "pd.Series[str]":
@@ -242,45 +228,25 @@ def _prefixed(paths: "pd.Series[str]", folder: Path) -> "pd.Series[str]":
 def _read(path: Path, reading: Reading, account: Account) -> Table:
     table = read_table(path, reading, account)
     columns = {"sheet": table.sheet} if table.sheet else {}
-    account.read(
-        Source(origin=str(path), read_as="a table of labels", count=len(table.frame), unit="row", columns=columns)
-    )
+    account.read(Source(str(path), "a table of labels", len(table.frame), "row", columns=columns))
     return table
 
 
-def _tables(folder: Path, depth: int) -> list[Path]:
-    """The files that may be tables, so many folders down."""
-    try:
-        entries = [entry for entry in os.scandir(folder) if not is_hidden(entry.name)]
-    except PermissionError:
-        return []
+def tables_in(folder: Path, depth: int = 0) -> list[Path]:
+    """The files that may be tables, `depth` folders down. Shards of images and unskew's own JSON files are not."""
+    folders, names = contents(folder)
     if depth:
-        return sorted(file for entry in entries if entry.is_dir() for file in _tables(Path(entry), depth - 1))
-    suffixes = (*TABLE_SUFFIXES, ".json")
-    files = [
-        Path(entry)
-        for entry in entries
-        if entry.name.lower().removesuffix(".gz").endswith(suffixes) and entry.is_file()
-    ]
+        return [file for each in folders for file in tables_in(each, depth - 1)]
+    files = [folder / name for name in names if name.lower().removesuffix(".gz").endswith((*TABLE_SUFFIXES, ".json"))]
     if sum(table_format(file) == ".json" for file in files) > _MOST_JSON_FILES:
         files = [file for file in files if table_format(file) != ".json"]
-    return sorted(file for file in files if file.name not in _OUR_FILES and not shards.is_parquet_shard(file))
+    return [file for file in files if file.name not in _OUR_FILES and not shards.is_parquet_shard(file)]
 
 
 def is_ours(table: Table) -> bool:
     """Whether it is the samples.csv of a result, or the output of `predict`."""
-    columns = set(table.columns)
-    scores = any(column.startswith("score_") for column in columns)
-    in_result = Path(table.origin).name == "samples.csv" and Path(table.origin).with_name("result.json").exists()
-    return (
-        in_result
-        or {"path", "label", "prediction", "correct"} <= columns
-        or ({"path", "label", "confidence"} <= columns and scores)
-    )
-
-
-def _images_folder(root: Path, named: str) -> Path:
-    for folder in (root / Path(named).expanduser(), Path(named)):
-        if folder.is_dir():
-            return folder
-    raise UnskewError(f"--read images names {named!r}, which is no folder, in {root} or in the working folder.")
+    columns, file = set(table.columns), Path(table.origin)
+    if file.name == "samples.csv" and file.with_name("result.json").exists():
+        return True
+    scored = "confidence" in columns and any(column.startswith("score_") for column in columns)
+    return {"path", "label"} <= columns and (scored or {"prediction", "correct"} <= columns)

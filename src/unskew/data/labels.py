@@ -28,7 +28,7 @@ def decode_values(table: Table, found: str, task: BaseTask, column: str) -> Ints
 
 
 def decode(table: Table, column: str, spellings: Mapping[str, int], remedy: str) -> Ints:
-    """`remedy` completes the message about a cell that is none of the canonical `spellings`."""
+    """Look up each cell in the canonical `spellings`. `remedy` completes the error for a cell that is not there."""
     positions, cells = pd.factorize(table.text(column))
     for index, cell in enumerate(cells):
         if canonical(cell) not in spellings:
@@ -40,7 +40,7 @@ def decode(table: Table, column: str, spellings: Mapping[str, int], remedy: str)
 
 
 def as_numbers(cells: "pd.Series[str]") -> "pd.Series[float]":
-    """NaN for a cell that is no number."""
+    """The cells as floats, with NaN for a cell that is no number."""
     return pd.to_numeric(cells, errors="coerce").astype(float)
 
 

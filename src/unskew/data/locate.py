@@ -17,9 +17,10 @@ import numpy as np
 import pandas as pd
 
 from unskew.data.dataset import Dataset
-from unskew.data.images import is_hidden, is_image
+from unskew.data.images import is_image
 from unskew.data.path_cells import spread
 from unskew.data.split_names import SPLITS, split_of
+from unskew.data.walking import contents
 from unskew.errors import UnskewError, listing
 from unskew.tasks.reading import RECOGNISE
 from unskew.text import counted, legible
@@ -46,7 +47,7 @@ class Finder:
             return name
         if served := _LABEL_STUDIO.fullmatch(name):
             return self.find(folder, name.rpartition("/")[2]) or self.find(folder, unquote(served[1]))
-        if name.isascii() and is_image(PurePath(name)):
+        if name.isascii() and is_image(name):
             return None
         found = PurePath()
         for part in PurePath(name).parts:
@@ -71,14 +72,14 @@ class Finder:
             entries = self._listed[folder] = defaultdict(list)
             for name in sorted(_list(folder)):
                 entries[_key(name)].append(name)
-                if is_image(PurePath(name)):
+                if is_image(name):
                     entries[_key(name.rpartition(".")[0])].append(name)
         return self._listed[folder]
 
 
 def locate(dataset: Dataset, *, search: bool) -> Dataset:
     """The data with its paths as the disk spells them. With `search`, images are also looked for in subfolders."""
-    if not dataset.has_paths or not dataset.table.is_text(column := dataset.path_column):
+    if (column := dataset.text_path_column) is None:
         return dataset
     finder, names = Finder(), dataset.table.text(column)
     if search:
@@ -91,7 +92,7 @@ def locate(dataset: Dataset, *, search: bool) -> Dataset:
     if not len(unusual) or not (
         finder.holds_any(dataset.root, names) or finder.holds_any(dataset.root, names.iloc[unusual])
     ):
-        return _with_paths(dataset, names) if dataset.table.frame[column].dtype == object else dataset
+        return dataset.assign({column: names.array}) if dataset.table.frame[column].dtype == object else dataset
     spelled, on_disk, changed = names.tolist(), {}, []
     for position in unusual:
         if _may_differ(name := spelled[position]) and (found := finder.find(dataset.root, name)) not in (None, name):
@@ -103,29 +104,23 @@ def locate(dataset: Dataset, *, search: bool) -> Dataset:
     if changed:
         dataset.account.remark(
             f"{counted(len(changed), 'path')} of {dataset.table.origin} had another extension, prefix or encoding on "
-            "disk, such as "
-            f"{changed[0][0]!r}, which is {changed[0][1]!r}."
+            f"disk, such as {changed[0][0]!r}, which is {changed[0][1]!r}."
         )
-    return replace(_with_paths(dataset, pd.Series(spelled, names.index, dtype=str)), on_disk=on_disk)
+    return replace(dataset.assign({column: pd.array(spelled, dtype=str)}), on_disk=on_disk)
 
 
 def _may_differ(name: str) -> bool:
-    if not is_image(PurePath(name)) or _LABEL_STUDIO.fullmatch(name):
+    if not is_image(name) or _LABEL_STUDIO.fullmatch(name):
         return bool(name)
     return bool(re.search("[\x80-\xff]", name))
-
-
-def _with_paths(dataset: Dataset, names: "pd.Series[str]") -> Dataset:
-    frame = dataset.table.frame.assign(**{dataset.path_column: names.array})
-    return replace(dataset, table=replace(dataset.table, frame=frame))
 
 
 def _in_subfolders(dataset: Dataset, names: "pd.Series[str]", finder: Finder) -> tuple[Dataset, "pd.Series[str]"]:
     """Where a table gives bare names, its images often lie in one folder beside it, or in one for each split."""
     if finder.holds_any(dataset.root, names):
         return dataset, names
-    below = list(islice((each for top in _subfolders(dataset.root) for each in _subfolders(top)), _MOST_FOLDERS))
-    folders = _subfolders(dataset.root)[:_MOST_FOLDERS] + below
+    tops = contents(dataset.root)[0]
+    folders = [*tops[:_MOST_FOLDERS], *islice((each for top in tops for each in contents(top)[0]), _MOST_FOLDERS)]
     splits = np.zeros(len(names), dtype=int) if dataset.splits is None else dataset.splits
     chosen = {}
     for split in np.unique(splits).tolist():
@@ -140,14 +135,7 @@ def _in_subfolders(dataset: Dataset, names: "pd.Series[str]", finder: Finder) ->
     if len(set(chosen.values())) == 1:
         return replace(dataset, root=dataset.root / found[0]), names
     names = pd.Series(splits, names.index).map(chosen).astype(str) + "/" + names
-    return _with_paths(dataset, names), names
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    try:
-        return sorted(Path(entry) for entry in os.scandir(folder) if entry.is_dir() and not is_hidden(entry.name))
-    except OSError:
-        return []
+    return dataset.assign({dataset.path_column: names.array}), names
 
 
 def _list(folder: Path) -> list[str]:

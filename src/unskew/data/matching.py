@@ -1,6 +1,6 @@
 """Matching a table's paths to images, when the two were written in different folders or on different machines.
 
-A row belongs to the image whose path ends like its own for longest, and like no other image's. Python's loops run
+A row belongs to the image whose path shares the longest ending with its own, if only one does. Python's loops run
 over folders only, so a million rows are matched as arrays.
 """
 
@@ -13,10 +13,8 @@ import numpy as np
 import pandas as pd
 
 from unskew.arrays import Bools, Ints
-from unskew.data.images import ImageRef
-from unskew.data.path_cells import PATH_COLUMNS, folders_and_names, name_images, plain_paths, shared_folders, spread
+from unskew.data.path_cells import folders_and_names, name_images, shared_folders, spread
 from unskew.data.split_names import split_of
-from unskew.data.table import Table
 from unskew.tasks.reading import RECOGNISE
 from unskew.text import legible
 
@@ -34,7 +32,7 @@ class Matches:
     """For each row, whether it shares the file's name with that image but lies in another folder."""
 
     def best(self, allowed: Bools) -> Ints:
-        """The allowed rows that match their image, and for at least as long as any other of them does."""
+        """The positions of the allowed rows that share the most folders with their image."""
         rows = np.flatnonzero(allowed & (self.image != NO_IMAGE))
         longest = np.zeros(self.image.max(initial=0) + 1, dtype=self.depth.dtype)
         np.maximum.at(longest, self.image[rows], self.depth[rows])
@@ -42,7 +40,7 @@ class Matches:
 
 
 def match_paths(rows: "pd.Series[str]", images: "pd.Series[str]", root: Path) -> Matches:
-    """Both are plain paths. The images' are all different, and start from `root` where they are relative."""
+    """Find each row's image. Both come from `plain_paths`; `images` are distinct, and relative ones start at `root`."""
     image = pd.Index(images).get_indexer(pd.Index(rows))
     if (image != NO_IMAGE).all():
         return Matches(image, np.zeros(len(rows), dtype=int), np.zeros(len(rows), dtype=bool))
@@ -54,16 +52,10 @@ def match_paths(rows: "pd.Series[str]", images: "pd.Series[str]", root: Path) ->
     depth = np.array([len(parts) for parts in row_parts])[row_folder]
     as_written, open_rows = image != NO_IMAGE, np.flatnonzero(image == NO_IMAGE)
     for length in range(min(max(map(len, whole)), depth[open_rows].max()), -1, -1):
-        endings: dict[Parts, int] = {}
-        of_images = np.array(
-            [
-                endings.setdefault(each[len(each) - length :], len(endings)) if len(each) >= length else -1
-                for each in whole
-            ]
-        )
-        of_rows = np.array(
-            [endings.get(each[len(each) - length :], -2) if len(each) >= length else -2 for each in row_parts]
-        )
+        endings: dict[Parts | None, int] = {}
+        of_images = np.array([endings.setdefault(end, len(endings)) for end in _endings(whole, length)])
+        endings.pop(None, None)
+        of_rows = np.array([endings.get(end, -1) for end in _endings(row_parts, length)])
         if (of_rows < 0).all():
             continue
         keys, first, sharing = np.unique(
@@ -85,18 +77,9 @@ def match_paths(rows: "pd.Series[str]", images: "pd.Series[str]", root: Path) ->
     return Matches(image, depth, elsewhere)
 
 
-def match_rows(table: Table, images: list[ImageRef]) -> list[list[int]]:
-    """For each image, the positions of its rows in the table, in whatever folder they say that it lies."""
-    cells = plain_paths(table.text(table.path_column() or table.require(*PATH_COLUMNS)))
-    ids, paths = pd.factorize(
-        plain_paths(pd.Series([legible(str(image.file or image.name)) for image in images], dtype=str))
-    )
-    found: list[list[int]] = [[] for _ in paths]
-    if len(cells) and len(paths):
-        matches = match_paths(cells, pd.Series(paths), Path())
-        for row in matches.best(np.ones(len(cells), dtype=bool)).tolist():
-            found[matches.image[row]].append(row)
-    return [found[each] for each in ids]
+def _endings(folders: list[Parts], length: int) -> list[Parts | None]:
+    """The last `length` parts of each folder, or None if it has fewer."""
+    return [parts[len(parts) - length :] if len(parts) >= length else None for parts in folders]
 
 
 def _taken_apart(paths: "pd.Series[str]") -> tuple[Ints, list[Parts], "pd.Series[str]"]:

@@ -19,11 +19,7 @@ _UNLABELLED = "unlabeled"
 def columns_for(table: Table, task: BaseTask, column: str) -> list[str]:
     """The table's column for each of the task's values, if it has those in place of one column of labels."""
     found = [table.find(value) for value in task.values(column)]
-    return (
-        []
-        if None in found or table.find(task.source(column).column or column, column)
-        else [each for each in found if each]
-    )
+    return [] if None in found or table.label_column(task, column) else [each for each in found if each]
 
 
 def collapse(table: Table, task: BaseTask | None) -> tuple[Table, dict[str, list[str]]]:

@@ -29,7 +29,7 @@ def spread(cells: "pd.Series[Any]", count: int = _SAMPLE) -> "pd.Series[Any]":
 
 
 def names_an_image(cell: object) -> bool:
-    return isinstance(cell, str | PurePosixPath) and is_image(PurePosixPath(str(cell).strip()))
+    return isinstance(cell, str | PurePosixPath) and is_image(str(cell).strip())
 
 
 def name_images(cells: Iterable[Any]) -> bool:
@@ -39,7 +39,7 @@ def name_images(cells: Iterable[Any]) -> bool:
 
 
 def plain_paths(paths: "pd.Series[str]") -> "pd.Series[str]":
-    """With forward slashes, composed accents, and no `./` or doubled slash, so that equal paths are equal text."""
+    """Rewrite paths with forward slashes, composed accents and no `./` or `//`, so that equal paths are equal text."""
     unusual = paths.str.contains(rf"\\|\./|//|{NOT_ASCII}").to_numpy(dtype=bool)
     if not unusual.any():
         return paths

@@ -4,11 +4,21 @@ import os
 import unicodedata
 from pathlib import Path
 
+from unskew.errors import UnskewError
+
 
 def user_path(path: str | os.PathLike[str]) -> Path:
     """The path with a leading `~` expanded, as a shell would have done."""
     # Path.expanduser raises an error for a name such as ~draft.png.
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def images_folder(root: Path, named: str) -> Path:
+    """The folder that `--read images` names, looked for beside the data and then in the working folder."""
+    for folder in (root / user_path(named), user_path(named)):
+        if folder.is_dir():
+            return folder
+    raise UnskewError(f"--read images names {named!r}, which is no folder, in {root} or in the working folder.")
 
 
 def on_disk(path: str | Path) -> Path:

@@ -10,7 +10,7 @@ from unskew.tasks.base import BaseTask
 
 def without_repeats(dataset: Dataset, task: BaseTask) -> Dataset:
     """Count an image once in each split. Rows that label one image differently are an error."""
-    if not dataset.has_paths or not dataset.table.is_text(dataset.path_column):
+    if dataset.text_path_column is None:
         return dataset
     paths = dataset.paths()
     if len(paths.unique()) == len(paths):

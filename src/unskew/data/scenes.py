@@ -24,7 +24,7 @@ _NO_TURN = False, False, False
 
 
 def category_key(name: str) -> str:
-    """VOC writes `pottedplant`, COCO `potted plant` and LVIS `potted_plant`."""
+    """The form in which categories are compared: `pottedplant`, `potted plant` and `potted_plant` are one."""
     return "".join(letter for letter in canonical(name) if letter not in " /-")
 
 
@@ -42,7 +42,7 @@ class Category:
     """The data's number for it or, where the data has none, its position."""
     name: str
     frequency: str | None = None
-    """LVIS's r, c or f."""
+    """LVIS's mark for a rare, common or frequent category: r, c or f."""
     codes: tuple[str, ...] = ()
     """The ids that the annotation files themselves give it."""
     customary: bool = False
@@ -52,7 +52,7 @@ class Category:
 @dataclass(frozen=True, slots=True)
 class Annotation:
     category: str
-    """As a `category_key`."""
+    """The `category_key` of the object's category."""
     box: Box
     crowd: bool = False
     difficult: bool = False
@@ -70,7 +70,7 @@ class Scene:
     objects: list[Annotation] = field(default_factory=list)
     captions: list[str] = field(default_factory=list)
     verified_absent: frozenset[str] | None = None
-    """LVIS's and Open Images' list. None where everything that is not annotated is absent."""
+    """The categories that LVIS or Open Images found absent. None means that all without a box are absent."""
     not_exhaustive: frozenset[str] = frozenset()
     turned: int = 1
     """The EXIF orientation that the boxes have been turned by, and that masks still need."""
@@ -139,7 +139,7 @@ class Scene:
         return replace(scene, width=width, height=height, objects=objects, turned=orientation)
 
     def mask(self, category: str, size: tuple[int, int]) -> Image.Image:
-        """White on every object of a category: its outline where it has one, and else its box."""
+        """Draw a mask that is white on every object of a category: on its outline, or on its box if it has none."""
         mask = Image.new("L", (self.width, self.height))
         for annotation in self.objects:
             if annotation.category != category:

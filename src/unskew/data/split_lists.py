@@ -1,6 +1,5 @@
 """Splits that are kept apart from the labels, in files such as train.txt, test.csv or splits.csv."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +28,7 @@ def with_listed_splits(
         for file in sorted(folder.glob(pattern))
         if not is_hidden(file.name) and split_of(file.stem, reading) is not None
     ]
-    if reading.split or dataset.table.find("split", "partition") or not dataset.has_paths or not (texts or tables):
+    if reading.split or dataset.table.split_column() or not dataset.has_paths or not (texts or tables):
         return dataset, []
     ids, images = pd.factorize(dataset.paths())
     splits, used = np.full(len(images), "", dtype=object), []
@@ -50,42 +49,23 @@ def with_listed_splits(
         splits[found.image[rows]] = names[rows]
         used.append(file)
         dataset.account.take_back("file", file.relative_to(folder).as_posix())
-        dataset.account.read(
-            Source(
-                origin=str(file),
-                read_as="a list of splits",
-                count=len(paths),
-                unit="line",
-                matched_by="the ends of the paths",
-            )
-        )
-        dataset.account.leave_out(
-            "line",
-            f"in {file.name} they match no image of the data, or several",
-            paths.iloc[np.delete(np.arange(len(paths)), rows)],
-        )
-    if not used:
-        return dataset, []
-    return replace(dataset, table=replace(dataset.table, frame=dataset.table.frame.assign(split=splits[ids]))), used
+        source = Source(str(file), "a list of splits", len(paths), "line", matched_by="the ends of the paths")
+        dataset.account.read(source)
+        unmatched = paths.iloc[np.delete(np.arange(len(paths)), rows)]
+        dataset.account.leave_out("line", f"in {file.name} they match no image of the data, or several", unmatched)
+    return dataset.assign({"split": splits[ids]} if used else {}), used
 
 
 def _entries(file: Path, reading: Reading) -> tuple["pd.Series[str]", NDArray[np.object_]]:
     """Each path that the file lists, and the name of its split."""
     if file.suffix == ".txt":
         # A line may end in its class's number.
-        lines = (
-            pd.Series(read_text(file, reading.encoding).splitlines(), dtype=str)
-            .str.replace(r"\s+-?\d+\s*$", "", regex=True)
-            .str.strip()
-        )
-        paths, column = lines[lines != ""], None
+        lines = pd.Series(read_text(file, reading.encoding).splitlines(), dtype=str)
+        lines = lines.str.replace(r"\s+-?\d+\s*$", "", regex=True).str.strip()
+        paths = lines[lines != ""]
     else:
         table = read_table(file, reading)
         paths = table.text(table.path_column(reading.path) or table.columns[0])
-        column = table.text(found) if (found := table.find("split", "partition")) else None
-    names = (
-        np.full(len(paths), file.name.partition(".")[0], dtype=object)
-        if column is None
-        else column.to_numpy(dtype=object)
-    )
-    return plain_paths(paths), names
+        if column := table.split_column():
+            return plain_paths(paths), table.text(column).to_numpy(dtype=object)
+    return plain_paths(paths), np.full(len(paths), file.name.partition(".")[0], dtype=object)

@@ -1,8 +1,10 @@
 """The names that people give to splits, in cells and on folders, files and sheets."""
 
 import re
+from collections.abc import Sequence
+from functools import lru_cache
 
-from unskew.tasks.reading import Reading, as_cell
+from unskew.tasks.reading import NONE, RECOGNISE, Reading, as_cell
 from unskew.text import canonical, words
 
 SPLITS = ("train", "validation", "test")
@@ -19,10 +21,8 @@ _WORDS = SPLIT_NAMES | {
 _NEGATIONS = {"no", "not", "non", "without"}
 
 
-def split_in(name: str) -> str | None:
-    """The split that a file's path names, looking from its end."""
-    found = re.findall("[a-z]+", name.lower())
-    return next((SPLITS[SPLIT_NAMES[word]] for word in reversed(found) if word in SPLIT_NAMES), None)
+def wants_no_splits(reading: Reading) -> bool:
+    return canonical(reading.split or "") == NONE
 
 
 def named_splits(reading: Reading) -> dict[str, int]:
@@ -37,3 +37,31 @@ def split_of(name: str, reading: Reading) -> int | None:
         return named
     splits = {_WORDS[word] for word in words(name) if word in _WORDS}
     return splits.pop() if len(splits) == 1 and not _NEGATIONS & set(words(name)) else None
+
+
+def is_ignored(names: Sequence[str], reading: Reading) -> bool:
+    """Whether `--read ignore` gives any of the names that a file or split goes by."""
+    named = named_splits(reading)
+    return any(named.get(canonical(name)) == IGNORED for name in names)
+
+
+def split_name(names: Sequence[str], reading: Reading) -> str | None:
+    """The first of a file's names that stands for a split. Names that the user has given a split come first."""
+    named = [name for name in names if canonical(name) in named_splits(reading)]
+    return next((name for name in (*named, *names) if split_of(name, reading) is not None), None)
+
+
+def split_of_folder(name: str) -> int | None:
+    """The split of a folder whose whole name is one, such as `valid` or `train2017` but not `test_images`."""
+    return SPLIT_NAMES.get(name.lower().rstrip("0123456789"))
+
+
+def split_word(path: str) -> str:
+    """The last word of a path that names a split, as it is written there: `val2017`, `valid`, or nothing."""
+    found = re.findall(r"[a-z]+\d*", path.lower())
+    return next((word for word in reversed(found) if split_of(word, RECOGNISE) is not None), "")
+
+
+@lru_cache(maxsize=1024)
+def split_in_path(path: str) -> int | None:
+    return split_of(split_word(path), RECOGNISE)

@@ -11,11 +11,21 @@ from unskew.arrays import Ints
 from unskew.data.dataset import Dataset
 from unskew.data.labels import decode
 from unskew.data.path_cells import folders_and_names, shared_folders, spread
-from unskew.data.split_names import IGNORED, SPLIT_NAMES, SPLITS, TEST, TRAIN, VALIDATION, named_splits, split_of
+from unskew.data.split_names import (
+    IGNORED,
+    SPLIT_NAMES,
+    SPLITS,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    named_splits,
+    split_of,
+    wants_no_splits,
+)
 from unskew.data.table import Table
 from unskew.errors import UnskewError, listing
 from unskew.tasks.base import BaseTask
-from unskew.tasks.reading import BLANK, NONE, RECOGNISE, Reading, as_cell
+from unskew.tasks.reading import BLANK, RECOGNISE, Reading, as_cell
 from unskew.text import canonical, words
 
 HOW_TO_CHOOSE = (
@@ -36,7 +46,7 @@ _FROM_FOLDERS = "folder of the path"
 
 def with_splits(dataset: Dataset, task: BaseTask | None, reading: Reading) -> Dataset:
     """The data with its splits read, less the rows that the user has asked to ignore."""
-    if dataset.splits is None and canonical(reading.split or "") != NONE:
+    if dataset.splits is None and not wants_no_splits(reading):
         dataset = _read(dataset, task, reading)
     if dataset.splits is None:
         return dataset
@@ -55,13 +65,9 @@ def with_splits(dataset: Dataset, task: BaseTask | None, reading: Reading) -> Da
 
 def _read(dataset: Dataset, task: BaseTask | None, reading: Reading) -> Dataset:
     table = dataset.table.named()
-    labels = (
-        {dataset.image_column, *(table.find(task.source(each).column or each) for each in task.columns)}
-        if task
-        else {dataset.image_column}
-    )
+    labels = {dataset.image_column, *([table.label_column(task, each) for each in task.columns] if task else [])}
     free = [column for column in table.columns if column not in labels and table.columns.count(column) == 1]
-    column = table.chosen(reading.split, "split") if reading.split else table.find("split", "partition")
+    column = table.chosen(reading.split, "split") if reading.split else table.split_column()
     if column is not None and not reading.split and not table.text(column).astype(bool).any():
         free, column = [each for each in free if each != column], None
     flags = _flag_columns(table, [column] if column else free)
@@ -71,9 +77,7 @@ def _read(dataset: Dataset, task: BaseTask | None, reading: Reading) -> Dataset:
     if (column := column or next(iter(flags), None)) is not None:
         return replace(dataset, splits=_decode(table, column, reading), split_columns=(column,))
     if (folders := _split_folders(dataset, task, reading)) is not None:
-        splits = _decode(
-            replace(table, frame=pd.DataFrame({_FROM_FOLDERS: folders}, table.frame.index)), _FROM_FOLDERS, reading
-        )
+        splits = _decode(table.assign({_FROM_FOLDERS: folders}), _FROM_FOLDERS, reading)
         dataset.account.remark("The splits come from the folders in the images' paths. --read split=none ignores them.")
         return replace(dataset, splits=splits)
     if _names_a_split(reading):
@@ -177,12 +181,7 @@ def _decode(table: Table, column: str, reading: Reading) -> Ints:
 def _split_folders(dataset: Dataset, task: BaseTask | None, reading: Reading) -> list[str] | None:
     """Each row's split folder, for a table whose paths lie under folders such as train/ and val/."""
     # An annotation file is one split wherever its images lie, as LVIS's validation set shows.
-    if (
-        dataset.scenes is not None
-        or dataset.partial
-        or not dataset.has_paths
-        or not dataset.table.is_text(dataset.path_column)
-    ):
+    if dataset.scenes is not None or dataset.partial or dataset.text_path_column is None:
         return None
     wanted = "|".join(re.escape(name) for name in ("train", *reading.train, *reading.validation, *reading.test))
     if not dataset.table.text(dataset.path_column).str.contains(wanted, case=False).any():

@@ -16,12 +16,14 @@ from unskew.data.account import Account
 from unskew.data.path_cells import OTHER_IMAGE_COLUMNS, PATH_COLUMNS, name_images, names_an_image, spread
 from unskew.data.split_names import IGNORED, split_of
 from unskew.errors import UnskewError, first_line, listing
+from unskew.tasks.base import BaseTask
 from unskew.tasks.reading import RECOGNISE, Reading
 from unskew.text import canonical, decode, legible, require_data, words
 
 __all__ = ["PATH_COLUMNS", "TABLE_SUFFIXES", "Table", "from_frame", "join", "read_table", "table_format"]
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".jsonl", ".ndjson")
+SPLIT_COLUMNS = ("split", "partition")
 MAX_TABLE_BYTES = 2_000_000_000
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -34,11 +36,11 @@ _DAMAGE = ValueError, KeyError, EOFError, csv.Error, zipfile.BadZipFile, gzip.Ba
 class Table:
     origin: str
     frame: pd.DataFrame
-    """Indexed by the row numbers that the user sees."""
+    """The cells, indexed by the row numbers that the user sees."""
     code_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For columns of numbers from 0, the names that the file gives them."""
     encoding: str = ""
-    """That of the text it was read from, where that was not Unicode."""
+    """The encoding of the file, if it was not Unicode."""
     sheet: str = ""
 
     @property
@@ -55,9 +57,18 @@ class Table:
                 return matches[0]
         return None
 
+    def split_column(self) -> str | None:
+        return self.find(*SPLIT_COLUMNS)
+
+    def label_column(self, task: BaseTask, column: str) -> str | None:
+        """The table's column for one of the task's: the one named under [data], or else the one of the same name."""
+        return self.find(task.source(column).column or column, column)
+
+    def assign(self, columns: Mapping[str, Any]) -> "Table":
+        return replace(self, frame=self.frame.assign(**columns)) if columns else self
+
     def require(self, *names: str) -> str:
-        column = self.find(*names)
-        if column is None:
+        if (column := self.find(*names)) is None:
             raise UnskewError(
                 f"{self.origin} has no column {names[0]!r}; it has {listing(self.columns)}. Rename or add one."
             )
@@ -92,9 +103,8 @@ class Table:
         known = self.find(*PATH_COLUMNS)
         if known is not None and (known in images or not self.is_text(known)):
             return known
-        if (
-            found := self.find(*(name for name in PATH_COLUMNS if canonical(name) in map(canonical, map(str, images))))
-        ) is not None:
+        holding = {canonical(str(name)) for name in images}
+        if (found := self.find(*(name for name in PATH_COLUMNS if canonical(name) in holding))) is not None:
             return found
         if known is not None and "id" not in words(known):
             return known
@@ -108,11 +118,8 @@ class Table:
 
     def _id_column(self) -> str | None:
         """The one column that is named like an id, or has no name, and differs in every row."""
-        ids = [
-            name
-            for name in self.columns
-            if set(words(name)[-1:]) & _ID_WORDS and self.text(self.require(name)).is_unique
-        ]
+        named = (name for name in self.columns if set(words(name)[-1:]) & _ID_WORDS)
+        ids = [name for name in named if self.text(self.require(name)).is_unique]
         return ids[0] if len(ids) == 1 else None
 
     def where(self, position: int) -> str:
@@ -122,9 +129,9 @@ class Table:
         return replace(self, frame=self.frame.iloc[positions])
 
     def named(self) -> "Table":
-        """With those names in place of the numbers. Hugging Face writes −1 for no label."""
+        """The table with `code_names` in place of their numbers. Hugging Face's −1 for no label becomes empty."""
         named = {column: self.frame[column].map(dict(enumerate(names))) for column, names in self.code_names.items()}
-        return replace(self, frame=self.frame.assign(**named)) if named else self
+        return self.assign(named)
 
 
 def from_frame(frame: pd.DataFrame, origin: str) -> Table:
@@ -139,11 +146,7 @@ def join(parts: Mapping[str, Table], splits: Mapping[str, str], origin: str) -> 
     spellings: dict[str, str] = {}
     frames = []
     for name, part in parts.items():
-        frame = (
-            part.frame.assign(split=splits[name])
-            if name in splits and not part.find("split", "partition")
-            else part.frame
-        )
+        frame = part.frame.assign(split=splits[name]) if name in splits and not part.split_column() else part.frame
         frame = frame.set_axis([spellings.setdefault(canonical(each), each) for each in frame.columns], axis=1)
         if frame.columns.has_duplicates:
             part.find(*frame.columns[frame.columns.duplicated()])  # which raises the error for a repeated name

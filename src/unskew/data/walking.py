@@ -38,11 +38,26 @@ class Walk:
             account.leave_out(unit, reason, (valid_text(path.relative_to(self.folder).as_posix()) for path in paths))
 
 
+def contents(folder: Path) -> tuple[list[Path], list[str]]:
+    """A folder's subfolders and the names of its files, sorted and without hidden ones. An unreadable one has none."""
+    try:
+        is_folder = {entry.name: _is_folder(entry) for entry in os.scandir(folder) if not is_hidden(entry.name)}
+    except OSError:
+        return [], []
+    names = sorted(is_folder)
+    return [folder / name for name in names if is_folder[name]], [name for name in names if not is_folder[name]]
+
+
 def walk(folder: Path) -> Walk:
     """Search a folder to any depth, through links but not round their loops."""
     found = Walk(folder)
     _visit(folder, frozenset(), found)
     return found
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """Asking the entry itself raises an error for a link that leads back to itself."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
 
 
 def _visit(folder: Path, above: frozenset[Path], found: Walk) -> None:
@@ -56,8 +71,8 @@ def _visit(folder: Path, above: frozenset[Path], found: Walk) -> None:
     for entry in entries:
         path = Path(entry)
         if is_hidden(entry.name):
-            found.passed_over[_HIDDEN_FOLDER if entry.is_dir() else _HIDDEN_FILE].append(path)
-        elif entry.is_dir():
+            found.passed_over[_HIDDEN_FOLDER if _is_folder(entry) else _HIDDEN_FILE].append(path)
+        elif _is_folder(entry):
             _visit(path, above | {real}, found)
         else:
             (found.images if is_image(path) else found.others).append(path)

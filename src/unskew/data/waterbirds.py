@@ -1,7 +1,5 @@
 """Waterbirds' metadata.csv, whose 0 and 1 stand for names."""
 
-from dataclasses import replace
-
 from unskew.data.table import Table
 from unskew.text import canonical
 
@@ -20,4 +18,4 @@ def name_codes(table: Table) -> Table:
         for column, (coded, names) in _NAMED.items()
         if not table.find(column)
     }
-    return replace(table, frame=table.frame.assign(**added))
+    return table.assign(added)

@@ -44,11 +44,11 @@ def make_key(*parts: object) -> bytes:
 
 
 class Cache:
-    """Everything in it can be computed again, so a file that is damaged is emptied and the run goes on."""
+    """Bytes by key, in one SQLite file. A damaged file is emptied, since all of it can be computed again."""
 
     def __init__(self, *, persistent: bool = True) -> None:
         self._path, self._persistent = cache_folder() / "arrays.sqlite", persistent
-        self._mending(self._open)
+        self._recovering(self._open)
 
     def _open(self) -> None:
         if self._persistent:
@@ -66,11 +66,11 @@ class Cache:
 
     def usage(self) -> tuple[int, int]:
         """The number of entries, and the bytes that they take."""
-        return self._mending(lambda: (self._count(), self._bytes()))
+        return self._recovering(lambda: (self._count(), self._bytes()))
 
     def clear(self) -> None:
         self._write("DELETE FROM entries", [()])
-        self._mending(lambda: self._db.execute("VACUUM"))
+        self._recovering(lambda: self._db.execute("VACUUM"))
 
     def _count(self) -> int:
         return int(self._db.execute("SELECT count(*) FROM entries").fetchone()[0])
@@ -81,7 +81,7 @@ class Cache:
         return int((pages - free) * size)
 
     def _trim(self) -> None:
-        """Oldest first, and only on opening, so that a run larger than the cap can finish."""
+        """Drop the oldest entries past the cap. Only opening does so, so that a run larger than the cap can finish."""
         while (excess := 1 - _cap_in_bytes() / self._bytes()) > 0 and (entries := self._count()):
             with self._db:
                 oldest = "SELECT rowid FROM entries ORDER BY rowid LIMIT ?"
@@ -114,22 +114,21 @@ class Cache:
         self._db.close()
 
     def _select(self, query: str, keys: Sequence[bytes]) -> Iterator[Any]:
-        for start in range(0, len(keys), _KEYS_PER_QUERY):
-            some = keys[start : start + _KEYS_PER_QUERY]
-            yield from self._mending(partial(self._rows, query.format(",".join("?" * len(some))), some))
+        def rows(some: Sequence[bytes]) -> list[Any]:
+            return self._db.execute(query.format(",".join("?" * len(some))), some).fetchall()
 
-    def _rows(self, query: str, keys: Sequence[bytes]) -> list[Any]:
-        return self._db.execute(query, keys).fetchall()
+        for start in range(0, len(keys), _KEYS_PER_QUERY):
+            yield from self._recovering(partial(rows, keys[start : start + _KEYS_PER_QUERY]))
 
     def _write(self, statement: str, rows: Sequence[tuple[object, ...]]) -> None:
         def in_one_transaction() -> None:
             with self._db:
                 self._db.executemany(statement, rows)
 
-        self._mending(in_one_transaction)
+        self._recovering(in_one_transaction)
 
-    def _mending(self, step: Callable[[], Outcome]) -> Outcome:
-        """Take a step, and if it finds the file damaged, take it again on an empty one."""
+    def _recovering(self, step: Callable[[], Outcome]) -> Outcome:
+        """Call `step`. If it finds the file damaged, empty the file and call it again."""
         try:
             try:
                 return step()

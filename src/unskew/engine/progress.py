@@ -15,7 +15,7 @@ _SECONDS_WORTH_ANNOUNCING = 60
 
 @contextmanager
 def progress(label: str, total: int, round_size: int = 1) -> Iterator[Callable[[int], None]]:
-    """Gives a function that advances the bar. Workers finish `round_size` items at about the same time."""
+    """Yield a function that advances the bar. `round_size` items finish together, so time is estimated after those."""
     console = Console(stderr=True)
     columns = TextColumn(label, markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     watched = console.is_terminal or console.is_jupyter

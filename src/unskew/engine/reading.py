@@ -19,7 +19,7 @@ _SETTLED_NANOSECONDS = 3 * 10**9
 
 
 def read_images(refs: list[ImageRef]) -> ImageSet:
-    """In a large set, files that the system says are untouched keep the hashes that they had, as they do in git."""
+    """Check that the images exist, and hash them. In a large set, unchanged files keep their hashes, as in git."""
     chunks = list(in_batches(refs, _CHUNK))
     # All are looked for first, so that a missing one is named at once and not after an hour's work on the others.
     keys, lengths = [], set[int | None]()

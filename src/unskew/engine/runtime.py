@@ -71,7 +71,7 @@ class Runtime:
         return dtype
 
     def threads(self, most: int) -> int:
-        """`most` bounds the memory of work that needs much, and an accelerator does one batch at a time anyway."""
+        """How many threads to use. `most` bounds memory on a CPU; an accelerator runs one batch at a time anyway."""
         import torch
 
         return min(torch.get_num_threads(), most if self.on_cpu else MAX_THREADS)
@@ -121,7 +121,7 @@ def is_out_of_memory(error: Exception) -> bool:
 
 @contextmanager
 def inference() -> Iterator[None]:
-    """For model work outside `Runtime.run`."""
+    """Run a model without gradients and in full float32 precision, as `Runtime.run` does."""
     import torch
 
     with true_float32(), torch.no_grad():
@@ -130,7 +130,7 @@ def inference() -> Iterator[None]:
 
 @contextmanager
 def true_float32() -> Iterator[None]:
-    """CUDA otherwise rounds float32 convolutions, and in some programs products, to ten bits."""
+    """Turn off TF32, with which CUDA rounds float32 convolutions, and in some programs products, to ten bits."""
     import torch
 
     backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]

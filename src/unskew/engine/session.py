@@ -1,4 +1,4 @@
-"""One model behind the cache. Whatever is missing goes to a worker, here or on Ray."""
+"""Running one model through the cache. What the cache lacks is computed by a worker, in this process or on Ray."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 import os
 import platform
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import astuple
 from typing import TYPE_CHECKING, Any, Generic, Self
@@ -18,7 +18,7 @@ from unskew.arrays import Arrays
 from unskew.data.images import ImageSet, reading_order
 from unskew.engine.cache import Cache, make_key
 from unskew.engine.runtime import Runtime, library_versions
-from unskew.engine.worker import Job, Model, Plan, Worker
+from unskew.engine.worker import Finished, Job, Model, Plan, Worker
 from unskew.errors import UnskewError, require_extra
 from unskew.models.base import ModelSource
 from unskew.options import BEST_AT_HAND, Hardware
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
     from unskew.engine.cluster import Cluster
 
-# Raise this with any change to what a model computes, so that no entry outlives the code that made it.
+# Raise this with any change to what a model computes, so that old entries go unused. test_golden.py checks it.
 _COMPUTATION_VERSION = 4
 _SECONDS_BETWEEN_WRITES = 1.0
 _READ_AT_ONCE = 500
@@ -49,7 +49,7 @@ class Session(Generic[Model]):
 
     @staticmethod
     def find(address: str) -> ModelSource[Model]:
-        """How another machine comes by the model."""
+        """Find the model from its address. Ray's workers call this on their own machines."""
         raise NotImplementedError
 
     def __enter__(self) -> Self:
@@ -59,7 +59,7 @@ class Session(Generic[Model]):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        """Plans travel to Ray's workers with the session that made them, but use neither of these."""
+        """Drop the cache and the worker, since a plan takes its session along when it is sent to Ray."""
         return self.__dict__ | {"_cache": None, "_worker": None}
 
     def close(self) -> None:
@@ -69,7 +69,7 @@ class Session(Generic[Model]):
 
     @property
     def worker(self) -> Worker[Model] | Cluster[Model]:
-        """Started on first use, which also settles `runtime`."""
+        """The worker or cluster. It is started on first use, which also sets `runtime` to what it really has."""
         if self._worker is None:
             if self._hardware.ray:
                 require_extra("ray", "ray", "--ray")
@@ -83,7 +83,7 @@ class Session(Generic[Model]):
         return self._worker
 
     def remember(self, recipe: object, compute: Callable[[Model, torch.dtype], Arrays], *, exact: bool) -> Arrays:
-        """Arrays that depend on the model and on `recipe` alone."""
+        """Return what `compute` gives, cached under the model and `recipe`. `exact` asks for float32."""
         if (stored := self._cache.get_one(self._key(recipe, exact))) is None:
             stored = save(self.worker.call(compute, exact=exact))
             self._cache.put([(self._key(recipe, exact), stored)])
@@ -105,14 +105,28 @@ class Session(Generic[Model]):
         label: str,
         salts: Sequence[bytes] | None = None,
     ) -> Iterator[Arrays]:
-        """Each image's arrays, in order. They depend on its digest, its salt and `recipe`."""
+        """Yield what `plan` computes for each image, in order, cached under its content, its salt and `recipe`."""
         names = images.digests if salts is None else [d + salt for d, salt in zip(images.digests, salts, strict=True)]
         return (load(stored) for block in self._blocks(images, names, recipe, plan, exact, label) for stored in block)
 
     def _blocks(
         self, images: ImageSet, names: list[bytes], recipe: object, plan: Plan[Model], exact: bool, label: str
     ) -> Iterator[list[bytes]]:
-        """Every answer comes from the cache, so a first, a resumed and a repeated run cannot differ."""
+        """Yield entries in blocks, always read back from the cache, so that a first and a resumed run cannot differ."""
+
+        def compute_missing(start: int) -> None:
+            assumed, worker = self.runtime, self.worker
+            if start and self.runtime != assumed:
+                raise UnskewError("The hardware is not what it was when some of these were cached. Run this again.")
+            prefix = self._key(recipe, exact)
+            first = {prefix + names[position]: position for position in reversed(range(start, len(names)))}
+            for key in self._cache.present(list(first)):
+                del first[key]
+            if jobs := [
+                Job(at, images.refs[at], images.digests[at]) for at in reading_order(images.refs, first.values())
+            ]:
+                self._store(worker.map(plan, jobs, exact=exact, label=label), prefix, names)
+
         for start in range(0, len(names), _READ_AT_ONCE):
             # Another run can clear the cache under this one.
             for _ in range(_ATTEMPTS):
@@ -122,36 +136,14 @@ class Session(Generic[Model]):
                 if not (missing := {key for key in keys if key not in found}):
                     break
                 self._cache.drop(missing)  # some may be there, but damaged
-                self._compute(images, names, start, recipe, plan, exact, label)
+                compute_missing(start)
             else:
                 raise self._cache.error("it does not keep what is written to it")
             yield [found[key] for key in keys]
 
-    def _compute(
-        self,
-        images: ImageSet,
-        names: list[bytes],
-        start: int,
-        recipe: object,
-        plan: Plan[Model],
-        exact: bool,
-        label: str,
-    ) -> None:
-        """Everything from `start` on that the cache lacks, in one pass."""
-        assumed, worker = self.runtime, self.worker
-        if start and self.runtime != assumed:
-            raise UnskewError("The hardware is not what it was when some of these were cached. Run this again.")
-        prefix = self._key(recipe, exact)
-        first = {prefix + names[position]: position for position in reversed(range(start, len(names)))}
-        for key in self._cache.present(list(first)):
-            del first[key]
-        if not first:
-            return
-        positions = reading_order(images.refs, first.values())
-        jobs = [Job(position, images.refs[position], images.digests[position]) for position in positions]
-        unsaved: list[tuple[bytes, bytes]] = []
-        last_write = time.monotonic()
-        with closing(worker.map(plan, jobs, exact=exact, label=label)) as batches:
+    def _store(self, batches: Generator[Finished], prefix: bytes, names: list[bytes]) -> None:
+        unsaved, last_write = list[tuple[bytes, bytes]](), time.monotonic()
+        with closing(batches):
             try:
                 for finished in batches:
                     unsaved += [(prefix + names[position], stored) for position, stored in finished]

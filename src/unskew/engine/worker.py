@@ -29,7 +29,7 @@ Item = TypeVar("Item")
 @dataclass(frozen=True)
 class ImageWork:
     prepare: Callable[[Image, int], Any]
-    """From an image and its position in the list to the model's input."""
+    """Makes the model's input from an image and its position in the list."""
     compute: Callable[[Any], list[Arrays]]
     batch_size: int
     most_threads: int = MAX_THREADS
@@ -54,7 +54,7 @@ class Job(NamedTuple):
 
 
 Finished = list[tuple[int, bytes]]
-"""Some jobs' positions, each with its saved arrays."""
+"""The position of each finished job, with its arrays in safetensors format."""
 
 
 def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
@@ -104,15 +104,15 @@ class Worker(Generic[Model]):
                 advance(len(finished))
 
     def close(self) -> None:
-        """It holds nothing that outlives it."""
+        """Do nothing: unlike a `Cluster`, a worker has no processes to stop."""
 
 
 class Loop:
     def __init__(self, work: ImageWork, runtime: Runtime) -> None:
         self._work, self._runtime = work, runtime
-        self._fits = work.batch_size
+        self._fitting_size = work.batch_size
         self.round_size = work.batch_size * runtime.threads(work.most_threads)
-        """The images that give every thread one batch."""
+        """How many images it takes to give every thread one batch."""
 
     def __call__(self, jobs: Iterable[Job]) -> Generator[Finished]:
         # A shard is read here, in order. Only the decoding is spread over the threads.
@@ -128,7 +128,7 @@ class Loop:
         jobs, inputs = batch
         outputs: list[Arrays] = []
         while len(outputs) < len(jobs):
-            part = inputs[len(outputs) : len(outputs) + self._fits]
+            part = inputs[len(outputs) : len(outputs) + self._fitting_size]
             try:
                 outputs += self._work.compute(part)
             except RuntimeError as error:
@@ -136,5 +136,5 @@ class Loop:
                     raise
                 if len(part) == 1:
                     raise jobs[len(outputs)].image.error(_does_not_fit(self._runtime)) from error
-                self._fits = len(part) // 2
+                self._fitting_size = len(part) // 2
         return [(job.position, save(arrays)) for job, arrays in zip(jobs, outputs, strict=False)]

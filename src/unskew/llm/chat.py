@@ -24,11 +24,11 @@ class Reply:
 
 
 Chat = Callable[[str, int, int], Reply]
-"""From a question, a seed and the most tokens to a reply."""
+"""Takes a question, a seed and the most tokens to write, and returns the reply."""
 
 
 def without_reasoning(text: str) -> str:
-    """The answer alone. Many chat templates open the reasoning in the prompt, so a reply may only close it."""
+    """Remove a model's reasoning from its reply. The opening mark may be missing, having been part of the prompt."""
     return _REASONING_START.split(_REASONING_END.split(text)[-1])[0]
 
 

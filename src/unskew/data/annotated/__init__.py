@@ -14,10 +14,11 @@ import pandas as pd
 
 from unskew.data.annotated import coco, cvat, label_studio, open_images, voc, yolo
 from unskew.data.annotated.export import Export
-from unskew.data.annotated.folder import Folder, split_word
-from unskew.data.annotated.side_tables import SideTables, tables_in
+from unskew.data.annotated.folder import Folder
+from unskew.data.annotated.side_tables import SideTables, side_tables_in
 from unskew.data.dataset import Dataset
-from unskew.data.image_ids import natural_order, split_of_folder
+from unskew.data.image_ids import natural_order
+from unskew.data.split_names import split_of_folder, split_word
 from unskew.data.table import TABLE_SUFFIXES, Table, table_format
 from unskew.errors import UnskewError, listing
 from unskew.tasks.base import BaseTask
@@ -139,13 +140,13 @@ def _join_nearby(tables: SideTables, export: Export, folder: Folder, wanted: lis
     if split_of_folder(folder.root.absolute().name) is not None:
         places.append(folder.above(folder.root))
     read = {source.origin for source in export.account.sources}
-    files = tables_in(places)
+    files = side_tables_in(places)
     for file in files:
         if str(file) not in read and not open_images.holds_boxes(file):
             tables.join(file)
     dataset = tables.dataset
     has_groups = any(scene.captions for scene in dataset.scenes or ()) or dataset.table.find(*wanted)
     if folder.named and wanted and not has_groups and folder.root == folder.named.parent:
-        for file in tables_in([folder.above(folder.root)]):
+        for file in side_tables_in([folder.above(folder.root)]):
             if file not in files:
                 tables.join(file)

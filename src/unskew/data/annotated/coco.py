@@ -17,10 +17,11 @@ from unskew.data.annotated.export import (
     problem_in,
     recorded_size,
 )
-from unskew.data.annotated.folder import Folder, load_json, split_number, start_of
+from unskew.data.annotated.folder import Folder, load_json, start_of
 from unskew.data.image_ids import id_key, path_parts
-from unskew.data.images import is_hidden
 from unskew.data.scenes import Annotation, Frame, Scene
+from unskew.data.split_names import split_in_path
+from unskew.data.walking import contents
 from unskew.errors import UnskewError
 from unskew.tasks.reading import Reading
 from unskew.text import canonical, counted
@@ -140,7 +141,7 @@ def _read_categories(export: Export, content: dict[str, Any]) -> dict[str, str]:
 
 
 def _crowds_are_objects(export: Export, annotations: list[dict[str, Any]], reading: Reading) -> bool:
-    """Tools that save masks as run lengths mark each one `iscrowd`, since COCO uses run lengths only for crowds."""
+    """Whether `iscrowd` marks ordinary objects, as it does from tools that save every mask as run lengths."""
     marked = [found for found in annotations if id_key(found.get("iscrowd")).lower() in ("1", "true")]
     if not marked:
         return False
@@ -189,8 +190,7 @@ def _scene(image: dict[str, Any], objects: list[Annotation], keys: dict[str, str
 
 def _add_captions(export: Export, folder: Folder) -> list[str]:
     """Give each picture the captions under its file's name. Returns the files that were read."""
-    subfolders = [each for each in folder.root.iterdir() if each.is_dir() and not is_hidden(each.name)]
-    places = {folder.root, *subfolders, *(file.parent for file in export.files)}
+    places = {folder.root, *contents(folder.root)[0], *(file.parent for file in export.files)}
     found = [file for place in places for file in place.glob("[Cc]aptions*.json")]
     names = Counter(path_parts(picture.path)[-1] for picture in export.pictures)
     captions: dict[str, dict[int | None, list[str]]] = defaultdict(lambda: defaultdict(list))
@@ -200,21 +200,18 @@ def _add_captions(export: Export, folder: Folder) -> list[str]:
         used = [(name, caption) for name, caption in listed if name in names]
         if used:
             sources.append(source)
-            read_as, matched_by = "COCO captions", "file name"
-            export.account.read(
-                Source(origin=str(file), read_as=read_as, count=len(listed), unit="caption", matched_by=matched_by)
-            )
+            export.account.read(Source(str(file), "COCO captions", len(listed), "caption", matched_by="file name"))
             unused = (name for name, _ in listed if name not in names)
             export.account.leave_out("caption", "its image has no entry among the annotations", unused)
         for name, caption in used:
-            captions[name][split_number(source)].append(caption)
-    own_split = split_number(folder.relative(export.files[0]))
+            captions[name][split_in_path(source)].append(caption)
+    own_split = split_in_path(folder.relative(export.files[0]))
     for picture in export.pictures:
         name = path_parts(picture.path)[-1]
         by_split = captions.get(name, {})
         # Where splits use the same file names, each takes only its own captions.
         if names[name] > 1 or len(by_split) > 1:
-            split = split_number(picture.split) if len(export.files) > 1 else own_split
+            split = split_in_path(picture.split) if len(export.files) > 1 else own_split
             by_split = {key: texts for key, texts in by_split.items() if None in (key, split) or key == split}
         picture.scene = replace(picture.scene, captions=[text for texts in by_split.values() for text in texts])
     return sources

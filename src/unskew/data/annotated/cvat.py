@@ -17,9 +17,8 @@ _WITH_AREA = ("box", "polygon", "ellipse", "mask")
 
 def read(folder: Folder, reading: Reading) -> Export | None:
     files = [file for file in folder.candidates(".xml") if _ROOT_ELEMENT.search(start_of(file))]
-    if (export := combine([_read_file(file, folder) for file in files], folder)) is not None:
-        export.number_by_name()
-    return export
+    export = combine([_read_file(file, folder) for file in files], folder)
+    return export and export.number_by_name()
 
 
 def _read_file(file: Path, folder: Folder) -> Export:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from unskew.data.account import Account, Source
-from unskew.data.annotated.folder import Folder, split_number, split_word
+from unskew.data.annotated.folder import Folder
 from unskew.data.image_ids import id_key
 from unskew.data.scenes import Annotation, Box, Category, Scene, category_key
-from unskew.data.split_names import TRAIN
+from unskew.data.split_names import TRAIN, split_in_path, split_word
 from unskew.errors import UnskewError, listing
 
 _FLAGS = {"": False, "none": False, "0": False, "false": False, "1": True, "true": True}
@@ -46,15 +46,16 @@ class Export:
         self._merge(key, Category(number, name, frequency, codes))
         return key
 
-    def number_by_name(self) -> None:
+    def number_by_name(self) -> "Export":
         """Put categories that have no numbers of their own in an order that the files' order does not affect."""
         ordered = enumerate(sorted(self.categories.items()), start=1)
         self.categories = {key: replace(category, id=number) for number, (key, category) in ordered}
+        return self
 
     def record(self, format_name: str) -> None:
         counts = {"image": len(self.pictures), "annotation": sum(len(each.scene.objects) for each in self.pictures)}
         for unit, count in counts.items():
-            self.account.read(Source(origin=self.origin, read_as=f"{format_name} annotations", count=count, unit=unit))
+            self.account.read(Source(self.origin, f"{format_name} annotations", count, unit))
 
     def has_images(self, folder: Folder) -> bool:
         return any(folder.exists(picture.path) for picture in self.pictures)
@@ -64,10 +65,7 @@ class Export:
         self.pictures += other.pictures
         for key, category in other.categories.items():
             self._merge(key, category)
-        self.account.sources += other.account.sources
-        self.account.left_out += other.account.left_out
-        for remark in other.account.remarks:
-            self.account.remark(remark)
+        self.account.include(other.account)
 
     def _merge(self, key: str, category: Category) -> None:
         known = self.categories.setdefault(key, category)
@@ -108,14 +106,14 @@ def rotated(category: str, box: Box, degrees: float, pivot: tuple[float, float],
 
 
 def flag(value: object, name: str) -> bool:
-    """A yes or no, which exports write as a number, as text or not at all."""
+    """Read a yes or no, which exports write as a number, as text or not at all."""
     if (found := _FLAGS.get(id_key(value).lower())) is None:
         raise ValueError(f"its {name} is {value!r}, and must be 0 or 1")
     return found
 
 
 def recorded_size(width: Any, height: Any) -> tuple[int, int]:
-    """Both sides, or two zeros if the size is missing."""
+    """The width and height as whole numbers, or two zeros if the size is missing."""
     sides = float(width or 0), float(height or 0)
     if not all(map(math.isfinite, sides)):
         raise ValueError(f"its size is {width} × {height}")
@@ -157,13 +155,13 @@ def combine(parts: list[Export], folder: Folder) -> Export | None:
 
 
 def _split_of(part: Export, folder: Folder) -> int | None:
-    return split_number(folder.relative(part.files[0]))
+    return split_in_path(folder.relative(part.files[0]))
 
 
 def _borrows(part: Export, parts: list[Export], folder: Folder) -> bool:
     """Whether a file's images were found only because another split's files have the same names."""
     split = _split_of(part, folder)
     found = {picture.path for picture in part.pictures if folder.exists(picture.path)}
-    if split is None or any(split_number(path.rpartition("/")[0]) in (None, split) for path in found):
+    if split is None or any(split_in_path(path.rpartition("/")[0]) in (None, split) for path in found):
         return False
     return found <= {picture.path for other in parts if other is not part for picture in other.pictures}

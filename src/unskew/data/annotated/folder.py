@@ -5,34 +5,23 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
 from unskew.data.image_ids import original_stem, path_parts, shared_ending, stem_of
-from unskew.data.images import is_hidden, is_image
-from unskew.data.paths import user_path
-from unskew.data.split_names import split_of
+from unskew.data.images import is_image
+from unskew.data.paths import images_folder
+from unskew.data.split_names import split_in_path
+from unskew.data.walking import contents
 from unskew.errors import UnskewError, first_line, listing
-from unskew.tasks.reading import RECOGNISE
 
 # Deep enough for VOCdevkit/VOC2012/ImageSets/Main, without searching a whole disk from a file that lies near its top.
 _DEPTH = 5
 _START_BYTES = 65_536
 _IMAGE_FOLDERS = ("images", "jpegimages", "data", "img", "imgs")
 _MASK_FOLDERS = ("mask", "segmentation", "panoptic")
-
-
-def split_word(path: str) -> str:
-    """The last word of a path that names a split, as it is written there: `val2017`, `valid`, or nothing."""
-    words = re.findall(r"[a-z]+\d*", path.lower())
-    return next((word for word in reversed(words) if split_of(word, RECOGNISE) is not None), "")
-
-
-@lru_cache(maxsize=1024)
-def split_number(path: str) -> int | None:
-    return split_of(split_word(path), RECOGNISE)
 
 
 def start_of(file: Path) -> str:
@@ -55,7 +44,7 @@ def load_json(file: Path) -> Any:
 
 
 class Folder:
-    """Paths within it are text, relative to `root`, with forward slashes."""
+    """The files of one export. Its methods take and return paths as text, relative to `root`, with forward slashes."""
 
     def __init__(self, path: Path, images: str | None) -> None:
         self.named = path if path.is_file() else None
@@ -63,7 +52,7 @@ class Folder:
         folder = path.parent if self.named else path
         for_annotations = re.fullmatch(r"ann(s|os?|ots?|otations?)?", folder.absolute().name, re.IGNORECASE)
         self.root = self.above(folder) if for_annotations else folder
-        self._images_folder = None if images is None else self._named_folder(images)
+        self._images_folder = None if images is None else images_folder(self.root, images)
 
     @staticmethod
     def above(folder: Path) -> Path:
@@ -90,14 +79,12 @@ class Folder:
     @cached_property
     def images(self) -> list[str]:
         files = self._files if self._images_folder is None else self._walk(self._images_folder)
-        return [name for name in files if is_image(PurePosixPath(name))]
+        return [name for name in files if is_image(name)]
 
     def images_in(self, places: Iterable[str]) -> Iterator[str]:
         """The images that lie directly in these folders."""
         for place in sorted(places):
-            if (self.root / place).is_dir():
-                files = (file for file in sorted((self.root / place).iterdir()) if is_image(file))
-                yield from (str(PurePosixPath(place, file.name)) for file in files if not is_hidden(file.name))
+            yield from (str(PurePosixPath(place, name)) for name in contents(self.root / place)[1] if is_image(name))
 
     def exists(self, path: str) -> bool:
         return os.path.isfile(self.root / path)  # noqa: PTH113
@@ -130,11 +117,11 @@ class Folder:
         candidates = self._by_stem.get(stem) or self._by_stem.get(original_stem(stem), [])
         source_folders = source.split("/")[:-1]
         # A file that is named after its one image says nothing of splits by its own name.
-        split = split_number("/".join(source_folders) if PurePosixPath(source).stem == stem else source)
+        split = split_in_path("/".join(source_folders) if PurePosixPath(source).stem == stem else source)
 
         def fit(path: str) -> tuple[int, ...]:
             *own, file = path_parts(path)
-            own_split = split_number("/".join(own))
+            own_split = split_in_path("/".join(own))
             return (
                 split is None or own_split in (None, split),
                 own == source_folders,
@@ -156,12 +143,6 @@ class Folder:
             )
         return tied[0]
 
-    def _named_folder(self, name: str) -> Path:
-        for folder in (user_path(name), self.root / name):
-            if folder.is_dir():
-                return folder
-        raise UnskewError(f"--read images={name} is no folder, either here or in {self.root}.")
-
     @cached_property
     def _files(self) -> list[str]:
         return list(self._walk(self.root))
@@ -180,14 +161,10 @@ class Folder:
                 renamed[original_stem(stem_of(name))].append(path)
         return {**renamed, **exact}
 
-    def _walk(self, top: Path) -> Iterator[str]:
-        for current, folders, names in os.walk(top, followlinks=True):
-            here = Path(current)
-            deeper = len(here.parts) - len(top.parts) < _DEPTH
-            folders[:] = sorted(name for name in folders if deeper and not is_hidden(name) and not _loops(here / name))
-            prefix = f"{self.relative(here)}/".removeprefix("./")
-            yield from (prefix + name for name in sorted(names) if not is_hidden(name))
-
-
-def _loops(folder: Path) -> bool:
-    return folder.is_symlink() and folder.parent.resolve().is_relative_to(folder.resolve())
+    def _walk(self, folder: Path, depth: int = _DEPTH) -> Iterator[str]:
+        subfolders, names = contents(folder)
+        prefix = f"{self.relative(folder)}/".removeprefix("./")
+        yield from (prefix + name for name in names)
+        for each in subfolders if depth else ():
+            if not (each.is_symlink() and folder.resolve().is_relative_to(each.resolve())):  # a link back up
+                yield from self._walk(each, depth - 1)

@@ -25,9 +25,8 @@ def read(folder: Folder, reading: Reading) -> Export | None:
     }
     files = [file for file, start in starts.items() if start.startswith("[") and _USUAL_CONTENT.search(start)]
     parts = [part for file in files if (part := _read_file(file, folder)).categories]
-    if (export := combine(parts, folder)) is not None:
-        export.number_by_name()
-    return export
+    export = combine(parts, folder)
+    return export and export.number_by_name()
 
 
 def _read_file(file: Path, folder: Folder) -> Export:

@@ -8,8 +8,9 @@ import pandas as pd
 
 from unskew.data.account import Source
 from unskew.data.annotated.export import Export, Picture, checked_box, combine
-from unskew.data.annotated.folder import Folder, split_number, start_of
+from unskew.data.annotated.folder import Folder, start_of
 from unskew.data.scenes import Annotation, Scene
+from unskew.data.split_names import split_in_path
 from unskew.errors import UnskewError, first_line
 from unskew.tasks.reading import Reading
 
@@ -43,13 +44,13 @@ def read(folder: Folder, reading: Reading) -> Export | None:
     }
     parts = []
     for file in files:
-        split = split_number(folder.relative(file))
-        own = [each for each in labels if split_number(folder.relative(each)) in (split, None)]
+        split = split_in_path(folder.relative(file))
+        own = [each for each in labels if split_in_path(folder.relative(each)) in (split, None)]
         parts.append(_read_file(file, own, names, folder))
     if (export := combine(parts, folder)) is not None:
         export.number_by_name()
         for file in descriptions:
-            export.account.read(Source(origin=str(file), read_as="names of classes", count=len(names), unit="row"))
+            export.account.read(Source(str(file), "names of classes", len(names), "row"))
     return export
 
 
@@ -96,7 +97,7 @@ def _read_file(file: Path, label_files: list[Path], names: dict[str, str], folde
         denied = table[(pd.to_numeric(table["Confidence"], errors="coerce") == 0) & table["LabelName"].isin(boxed)]
         for image, code in zip(denied["ImageID"], denied["LabelName"], strict=True):
             absent[image].add(boxed[code])
-        export.account.read(Source(origin=str(label_file), read_as="verified labels", count=len(table), unit="row"))
+        export.account.read(Source(str(label_file), "verified labels", len(table), "row"))
     if not absent:
         export.account.remark(
             f"No image-level labels that deny a class lie beside {file}, so an object with no box is taken to be "

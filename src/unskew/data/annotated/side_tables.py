@@ -9,22 +9,17 @@ from pathlib import Path
 from unskew.data.account import Source
 from unskew.data.annotated.folder import start_of
 from unskew.data.dataset import Dataset
-from unskew.data.image_ids import ImageIndex, split_of_folder, stem_of
-from unskew.data.images import is_hidden
-from unskew.data.labelled import is_ours
-from unskew.data.shards import is_parquet_shard
-from unskew.data.split_names import split_of
-from unskew.data.table import PATH_COLUMNS, TABLE_SUFFIXES, Table, read_table, table_format
+from unskew.data.image_ids import ImageIndex, stem_of
+from unskew.data.labelled import is_ours, tables_in
+from unskew.data.split_names import split_of, split_of_folder
+from unskew.data.table import PATH_COLUMNS, SPLIT_COLUMNS, TABLE_SUFFIXES, Table, read_table, table_format
 from unskew.errors import UnskewError, listing
 from unskew.tasks.reading import Reading
 from unskew.text import canonical
 
-_SPLIT_COLUMNS = ("split", "partition")
 
-
-def tables_in(folders: Sequence[Path]) -> list[Path]:
-    files = (file for folder in folders for file in sorted(folder.iterdir()) if not is_hidden(file.name))
-    tables = (file for file in files if table_format(file) in TABLE_SUFFIXES and not is_parquet_shard(file))
+def side_tables_in(folders: Sequence[Path]) -> list[Path]:
+    tables = (file for folder in folders for file in tables_in(folder) if table_format(file) in TABLE_SUFFIXES)
     return list({file.resolve(): file for file in tables}.values())
 
 
@@ -42,11 +37,10 @@ class SideTables:
 
     def split_by_tables(self) -> None:
         """Where there is one table for each split and nothing else gives splits, take them from the tables' names."""
-        table = self.dataset.table
-        if len(self._split_tables) > 1 and not table.find(*_SPLIT_COLUMNS):
+        if len(self._split_tables) > 1 and not self.dataset.table.split_column():
             listed = self._split_tables.items()
             names = [" / ".join(name for name, rows in listed if rows[image]) for image in range(len(self.dataset))]
-            self.dataset = replace(self.dataset, table=replace(table, frame=table.frame.assign(split=names)))
+            self.dataset = self.dataset.assign({"split": names})
 
     def join(self, file: Path, *, named: bool = False) -> None:
         """Join a table if it is about these images. The columns of one that the user `named` replace the data's."""
@@ -69,14 +63,7 @@ class SideTables:
             used = {row for found in rows for row in found}
             unused = (cell for row, cell in enumerate(table.text(column)) if row not in used)
             account.read(
-                Source(
-                    origin=table.origin,
-                    read_as="a table beside the annotations",
-                    count=len(table.frame),
-                    unit="row",
-                    columns={"path": column},
-                    matched_by=how,
-                )
+                Source(table.origin, "a table beside the annotations", len(table.frame), "row", {"path": column}, how)
             )
             account.leave_out("row", f"{table.origin} names an image that is not annotated", unused)
             self._add(table, column, rows, named)
@@ -95,7 +82,7 @@ class SideTables:
     def _rows_of_images(self, table: Table, column: str, file: Path, named: bool) -> tuple[list[list[int]], str] | None:
         """Each image's rows and how they were matched, or None if the table is about something else."""
         cells = table.text(column).tolist()
-        matters = named or bool(_caption_columns(table) or table.find(*self._wanted, *_SPLIT_COLUMNS))
+        matters = named or bool(_caption_columns(table) or table.find(*self._wanted, *SPLIT_COLUMNS))
         try:
             matches = self._index.match(filter(None, cells), self._reading.image_ids, table.origin)
         except UnskewError:
@@ -104,12 +91,8 @@ class SideTables:
             return None
         # Almost any table has a column of small numbers, so one that is not known to be of images must mostly fit.
         known = named or self._reading.path or canonical(column) in map(canonical, PATH_COLUMNS)
-        fitting = sum(map(len, matches.rows.values()))
-        if (
-            not known
-            and all(map(str.isdecimal, matches.rows))
-            and 2 * fitting <= max(len(matches.rows), len(self.dataset))
-        ):
+        mostly_fits = 2 * sum(map(len, matches.rows.values())) > max(len(matches.rows), len(self.dataset))
+        if not known and not mostly_fits and all(map(str.isdecimal, matches.rows)):
             return None
         # A table in a split's folder, or named after a split, speaks only of that split's images.
         split = split_of_folder(file.parent.name)
@@ -144,8 +127,8 @@ class SideTables:
         for name in table.columns:
             if name in (path_column, *caption_columns) or canonical(name) == "path":
                 continue
-            cells, is_split = table.text(table.require(name)).tolist(), canonical(name) in _SPLIT_COLUMNS
-            own = dataset.table.find(*(_SPLIT_COLUMNS if is_split else [name]))
+            cells, is_split = table.text(table.require(name)).tolist(), canonical(name) in SPLIT_COLUMNS
+            own = dataset.table.find(*(SPLIT_COLUMNS if is_split else [name]))
             before = dataset.table.text(own).tolist() if own and not replacing else [""] * len(rows)
             frame[own or name] = [
                 self._agreed([earlier, *(cells[row] for row in found)], is_split)

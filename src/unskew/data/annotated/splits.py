@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from unskew.data.annotated.export import Export
-from unskew.data.annotated.folder import split_word
-from unskew.data.split_names import TEST, TRAIN, VALIDATION, named_splits, split_of
+from unskew.data.split_names import TEST, TRAIN, VALIDATION, named_splits, split_of, split_word
 from unskew.errors import UnskewError, listing
 from unskew.tasks.reading import Reading
 

@@ -6,20 +6,14 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from xml.etree import ElementTree
 
-from unskew.data.annotated.export import (
-    Export,
-    Picture,
-    checked_box,
-    flag,
-    recorded_size,
-)
-from unskew.data.annotated.folder import Folder, split_word, start_of
+from unskew.data.annotated.export import Export, Picture, checked_box, flag, recorded_size
+from unskew.data.annotated.folder import Folder, start_of
 from unskew.data.annotated.splits import split_by_folders, split_by_lists
 from unskew.data.image_ids import path_parts, stem_of
 from unskew.data.scenes import Annotation, Category, Scene, category_key
-from unskew.data.split_names import named_splits
+from unskew.data.split_names import named_splits, split_word, wants_no_splits
 from unskew.errors import UnskewError, first_line
-from unskew.tasks.reading import NONE, Reading
+from unskew.tasks.reading import Reading
 from unskew.text import canonical, read_text
 
 # The format lists no categories, so one that a subset happens to lack would otherwise pass for unannotated.
@@ -64,7 +58,7 @@ def read(folder: Folder, reading: Reading) -> Export | None:
     _complete_categories(export, folder)
     export.record("VOC")
 
-    if reading.split != NONE and (lists := _read_lists(export, sources, folder, reading)):
+    if not wants_no_splits(reading) and (lists := _read_lists(export, sources, folder, reading)):
         split_by_lists(export, lists, "ImageSets", reading)
     else:
         split_by_folders(export, [source.rpartition("/")[0] for source in sources], reading)

@@ -6,12 +6,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from unskew.data.annotated.export import Export, Picture, checked_box, outlined
-from unskew.data.annotated.folder import Folder, split_word, start_of
+from unskew.data.annotated.folder import Folder, start_of
 from unskew.data.annotated.splits import split_by_folders, split_by_lists
 from unskew.data.image_ids import id_key, path_parts, stem_of
 from unskew.data.scenes import Annotation, Scene
+from unskew.data.split_names import split_word, wants_no_splits
 from unskew.errors import UnskewError, first_line, listing
-from unskew.tasks.reading import NONE, Reading
+from unskew.tasks.reading import Reading
 from unskew.text import counted, read_text
 
 _NAME_LISTS = ("classes.txt", ".names", "_darknet.labels")
@@ -48,7 +49,7 @@ def read(folder: Folder, reading: Reading) -> Export | None:
 
     entries = {name: config[name] for name in ("train", "val", "valid", "test") if config.get(name)}
     listed = {name: _listed(entry, export, folder) for name, entry in (entries or {n[:-4]: n for n in lists}).items()}
-    if reading.split != NONE and any(listed.values()):
+    if not wants_no_splits(reading) and any(listed.values()):
         for name in (name for name, paths in listed.items() if not paths):
             export.account.leave_out("split", "none of its images is there", [name])
         split_by_lists(export, listed, str(config_file if entries else folder.root), reading)
@@ -108,9 +109,8 @@ def _read_objects(file: Path, keys: dict[str, str], *, has_keypoints: bool) -> l
                 raise ValueError("its coordinates are not shares of the image's size, from 0 to 1")
             if len(values) == 4:
                 x, y, width, height = values
-                objects.append(
-                    Annotation(key, checked_box(x - width / 2, y - height / 2, x + width / 2, y + height / 2))
-                )
+                box = checked_box(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+                objects.append(Annotation(key, box))
             elif len(values) < 6:
                 raise ValueError(f"it has {len(cells)} numbers, and a box has 5: class, x, y, width and height")
             else:

@@ -18,8 +18,9 @@ from unskew.data.shards import hub
 from unskew.data.shards.arrow import LoadedShard, ParquetShard
 from unskew.data.shards.base import SUFFIXES, LocalFile, Shard, ShardFile
 from unskew.data.shards.joining import joined, read_tables
-from unskew.data.shards.splits import is_ignored, missing_shards, require_one_version
+from unskew.data.shards.splits import missing_shards, names_of, require_one_version
 from unskew.data.shards.tar import TarShard
+from unskew.data.split_names import is_ignored
 from unskew.data.walking import walk
 from unskew.errors import UnskewError
 from unskew.tasks.reading import RECOGNISE, Reading
@@ -29,7 +30,7 @@ _IGNORED = "--read ignore names them"
 
 
 def read_address(address: str, reading: Reading = RECOGNISE) -> Dataset | None:
-    """A data set on the hub, or a pattern such as `shards/train-{00..15}.tar`. None if it is neither."""
+    """Read a data set on the hub, or a pattern such as `shards/train-{00..15}.tar`. None if it is neither."""
     if address.startswith(hub.PREFIX):
         origin, listed = hub.list_files(address)
         chosen = glob.has_magic(address) or address.lower().endswith(SUFFIXES)
@@ -53,7 +54,7 @@ def read_address(address: str, reading: Reading = RECOGNISE) -> Dataset | None:
 
 
 def read_path(path: Path, reading: Reading = RECOGNISE) -> Dataset | None:
-    """One shard, or a folder of them. None where no file has images inside it."""
+    """Read one shard or a folder of them. Returns None where no file has images inside it."""
     if path.is_file():
         return _read_files(str(path), [LocalFile(path.parent, path.name)], reading, chosen=True)
     found = walk(path)
@@ -64,15 +65,16 @@ def read_path(path: Path, reading: Reading = RECOGNISE) -> Dataset | None:
 
 
 def is_parquet_shard(path: Path) -> bool:
-    return path.suffix.lower() == ".parquet" and bool(ParquetShard(LocalFile(path.parent, path.name)).image_columns)
+    is_parquet = path.suffix.lower() == ".parquet" and path.is_file()
+    return is_parquet and bool(ParquetShard(LocalFile(path.parent, path.name)).image_columns)
 
 
 def read_loaded(data: Any, reading: Reading = RECOGNISE) -> Dataset:
-    """A `datasets.Dataset`, or a `DatasetDict` of splits."""
+    """Read a `datasets.Dataset`, or a `DatasetDict` of splits."""
     parts, origin, account = data if isinstance(data, Mapping) else {"": data}, "The data set", Account()
     if not all(hasattr(part, "__len__") for part in parts.values()):
         raise UnskewError("An IterableDataset can be read only once. Give its address, as hf://datasets/OWNER/NAME.")
-    ignored = [name for name in parts if name and is_ignored(str(name), reading)]
+    ignored = [name for name in parts if name and is_ignored(names_of(str(name)), reading)]
     account.leave_out("split", _IGNORED, ignored)
     shards = [LoadedShard(str(name), part) for name, part in parts.items() if name not in ignored]
     if not (shards and all(shard.image_columns for shard in shards)):
@@ -81,15 +83,15 @@ def read_loaded(data: Any, reading: Reading = RECOGNISE) -> Dataset:
 
 
 def _read_files(origin: str, files: Sequence[ShardFile], reading: Reading, *, chosen: bool) -> Dataset | None:
-    """`chosen` says that the user named these very files, and not just the place where they lie."""
+    """Read the shards among `files`. `chosen` says that the user named these very files, and not just their folder."""
     account, packed = Account(), [file for file in files if file.name.lower().endswith(SUFFIXES)]
     others = [legible(file.name) for file in files if not file.name.lower().endswith(SUFFIXES)]
     account.leave_out("file", "they are neither Parquet nor tar", others)
-    account.leave_out("shard", _IGNORED, (file.name for file in packed if is_ignored(file.name, reading)))
+    ignored = {file.name for file in packed if is_ignored(names_of(file.name), reading)}
+    account.leave_out("shard", _IGNORED, sorted(ignored))
+    wanted = (file for file in packed if file.name not in ignored)
     shards: list[Shard] = [
-        ParquetShard(file) if file.name.lower().endswith(".parquet") else TarShard(file)
-        for file in packed
-        if not is_ignored(file.name, reading)
+        (ParquetShard if file.name.lower().endswith(".parquet") else TarShard)(file) for file in wanted
     ]
     if not (likely := [shard.name for shard in shards if isinstance(shard, TarShard) or shard.image_columns]):
         return None

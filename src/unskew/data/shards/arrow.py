@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from unskew.data.images import Packed
 from unskew.data.path_cells import PATH_COLUMNS
-from unskew.data.shards.base import LocalFile, ShardFile, reading
+from unskew.data.shards.base import LocalFile, ShardFile, explaining_damage
 
 _ROWS_AT_ONCE = 16
 _BUFFER_BYTES = 1 << 20
@@ -69,7 +69,7 @@ class _ArrowShard:
 class ParquetShard(_ArrowShard):
     def __init__(self, file: ShardFile) -> None:
         self.file, self.name = file, file.name
-        with reading(file, pa.ArrowException), file.peek() as opened:
+        with explaining_damage(file, pa.ArrowException), file.peek() as opened:
             parquet = pq.ParquetFile(opened)
             self.schema, self._groups = parquet.schema_arrow, parquet.num_row_groups
 
@@ -78,7 +78,7 @@ class ParquetShard(_ArrowShard):
         return self.file.path
 
     def rows(self) -> pd.DataFrame:
-        with reading(self.file, pa.ArrowException), self.file.peek(self._groups) as opened:
+        with explaining_damage(self.file, pa.ArrowException), self.file.peek(self._groups) as opened:
             # Buffering ahead joins the reads of neighbouring columns, so a row group's labels take one request.
             parquet = pq.ParquetFile(opened, pre_buffer=True)
             kinds = {column: self.schema.field(column).type for column in self.image_columns}
@@ -97,7 +97,7 @@ class ParquetShard(_ArrowShard):
             return self._frame(table.select(self._label_columns), count, images)
 
     def read(self, column: str, row: int) -> bytes:
-        with reading(self.file, pa.ArrowException):
+        with explaining_damage(self.file, pa.ArrowException):
             return _cursor(self, column).read(row)
 
     def _may_lack_bytes(self, metadata: Any, column: str) -> bool:

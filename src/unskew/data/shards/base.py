@@ -16,20 +16,22 @@ SUFFIXES = (".parquet", ".tar", ".tar.gz", ".tgz")
 
 
 class ShardFile(Protocol):
+    """The file of a shard, on this machine or on the hub."""
+
     @property
     def name(self) -> str:
-        """Its path within the data set."""
+        """The file's path within the data set."""
 
     @property
     def root(self) -> Path:
-        """Where any relative paths in it start from."""
+        """The folder that any relative image paths in the file start from."""
 
     @property
     def path(self) -> Path:
-        """The whole file on this machine."""
+        """The file's path on this machine. Asking for it fetches a remote file."""
 
     def peek(self, parts: int = 1) -> IO[bytes]:
-        """Open it to read about this many small parts of it."""
+        """Open the file to read about this many small parts, without fetching all of it where that saves time."""
 
 
 @dataclass(frozen=True)
@@ -50,25 +52,27 @@ class LocalFile:
 
 class Shard(Container, Protocol):
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The shard's path within the data set, or the name of a loaded split."""
 
     @property
     def image_columns(self) -> Sequence[str]:
-        """For a tar file, known once `rows` has been called."""
+        """The columns that hold images. A tar file's are known only after `rows` is called."""
 
     @property
     def passed_over(self) -> Mapping[str, Sequence[str]]:
         """The files inside it that `rows` did not use, by a reason that completes "left out because"."""
 
     @property
-    def code_names(self) -> Mapping[str, Sequence[str]]: ...
+    def code_names(self) -> Mapping[str, Sequence[str]]:
+        """For each column of class numbers, the names of the classes."""
 
     def rows(self) -> pd.DataFrame:
-        """The labels, with a `Packed` for each image."""
+        """Read the labels into a table, with a `Packed` in place of each image."""
 
 
 @contextmanager
-def reading(file: ShardFile, *errors: type[Exception]) -> Iterator[None]:
+def explaining_damage(file: ShardFile, *errors: type[Exception]) -> Iterator[None]:
     damaged: tuple[type[Exception], ...] = OSError, ValueError, EOFError, *errors
     try:
         yield

@@ -15,8 +15,7 @@ from unskew.data.dataset import Dataset
 from unskew.data.images import Packed
 from unskew.data.path_cells import OTHER_IMAGE_COLUMNS, PATH_COLUMNS
 from unskew.data.shards.base import Shard
-from unskew.data.shards.splits import split_name, with_split_column
-from unskew.data.split_names import split_of
+from unskew.data.shards.splits import shard_split, with_split_column
 from unskew.data.table import Table
 from unskew.errors import UnskewError, listing
 from unskew.tasks.reading import Reading
@@ -39,7 +38,7 @@ def read_tables(origin: str, shards: Sequence[Shard]) -> dict[str, Table]:
 def joined(
     origin: str, shards: Sequence[Shard], tables: dict[str, Table], root: Path, reading: Reading, account: Account
 ) -> Dataset:
-    """`tables` has the rows of `shards`, which hold images, and of the files beside them that turned out not to."""
+    """Join `shards` into one data set. `tables` has their rows, and those of files found to hold no images."""
     first = shards[0]
     if other := next((shard for shard in shards if shard.code_names != first.code_names), None):
         raise UnskewError(f"{origin}: {first.name} and {other.name} name their classes differently. Use one kind.")
@@ -57,8 +56,8 @@ def joined(
     if img2dataset.is_log(table):
         failed = table.frame[image].isna()
         account.leave_out("row", _NOT_DOWNLOADED, table.text("key")[failed])
-        table = replace(table, frame=table.frame[~failed])
-    table = replace(table, frame=table.frame.assign(**{image: _named_apart(table.frame[image], account)}))
+        table = table.take(~failed.to_numpy())
+    table = table.assign({image: _with_distinct_names(table.frame[image], account)})
     if len(shards) > 1:
         account.remark(f"The rows come from {len(shards):,} shards: {listing(used)}.")
     return replace(Dataset.from_table(table, root, image), account=account)
@@ -69,7 +68,7 @@ def _name_unused(
 ) -> None:
     """Account for files without images. Beside each tar, img2dataset logs every download, the failed ones too."""
     by_stem = {PurePosixPath(name).with_suffix(""): table for name, table in used.items()}
-    splits = {split_of(split_name(name, reading) or "", reading) for name in used}
+    splits = {shard_split(name, reading) for name in used}
     failed, others = [], []
     for name, table in unused.items():
         if img2dataset.is_log(table):
@@ -77,7 +76,7 @@ def _name_unused(
             failed += list(keys if shard is None or "key" not in shard.frame else keys[~keys.isin(shard.text("key"))])
             continue
         # To pass over a whole split could leave the training images to be scored.
-        if None not in splits and split_of(split_name(name, reading) or "", reading) not in (None, *splits):
+        if None not in splits and shard_split(name, reading) not in (None, *splits):
             raise UnskewError(
                 f"{origin}: {name} is named for a split, but has no images inside it. Replace it, or leave it out "
                 f"with --read ignore={PurePosixPath(name).name}."
@@ -101,7 +100,7 @@ def _image_column(table: Table, holding_images: set[str], reading: Reading, acco
     return image
 
 
-def _named_apart(cells: "pd.Series[Any]", account: Account) -> list[Any]:
+def _with_distinct_names(cells: "pd.Series[Any]", account: Account) -> list[Any]:
     """Rows are matched with predictions by name, so names that are missing or shared give way to row numbers."""
     names = [cell.name for cell in cells if isinstance(cell, Packed)]
     if all(names) and len(set(names)) == len(names):

@@ -9,7 +9,7 @@ import pandas as pd
 
 from unskew.data.account import Account
 from unskew.data.shards.base import SUFFIXES
-from unskew.data.split_names import IGNORED, named_splits, split_of
+from unskew.data.split_names import IGNORED, named_splits, split_name, split_of
 from unskew.data.splits import HOW_TO_CHOOSE
 from unskew.data.table import Table
 from unskew.errors import UnskewError, listing
@@ -25,19 +25,12 @@ _NUMBERING = re.compile(r"(?:^|[-_. ])(?:\d+-of-\d+|(?=[a-f]*\d)[0-9a-f]{4,}|\d+
 _COUNTED = re.compile(r"(.*?)(\d+)-of-(\d+)")
 
 
-def is_ignored(shard: str, reading: Reading) -> bool:
-    return any(named_splits(reading).get(canonical(name)) == IGNORED for name in _names(shard))
-
-
-def split_name(shard: str, reading: Reading) -> str | None:
-    """The part of a shard's path that names its split. One that the user has named comes first."""
-    names = _names(shard)
-    named = [name for name in names if canonical(name) in named_splits(reading)]
-    return next((name for name in (*named, *names) if split_of(name, reading) is not None), None)
+def shard_split(shard: str, reading: Reading) -> int | None:
+    return split_of(split_name(names_of(shard), reading) or "", reading)
 
 
 def require_one_version(origin: str, shards: Sequence[str], reading: Reading) -> None:
-    """A folder or a hub repository often holds several versions of one data set, which must not be added together."""
+    """Refuse shards that may be several versions of one data set, as a folder or a hub repository often holds."""
     folders = {
         "/".join(part for part in PurePosixPath(shard).parent.parts if split_of(part, reading) is None)
         for shard in shards
@@ -76,9 +69,9 @@ def with_split_column(origin: str, tables: dict[str, Table], reading: Reading, a
     by_name = canonical(reading.split or "") == BY_NAME and not any(table.find(BY_NAME) for table in tables.values())
     if reading.split and not by_name:
         return frames
-    names = {shard: split_name(shard, reading) for shard in tables}
+    names = {shard: split_name(names_of(shard), reading) for shard in tables}
     columns = {shard: None if by_name else _own_column(table) for shard, table in tables.items()}
-    series = {names[shard] or (PurePosixPath(shard).parent, _names(shard)[0]) for shard in tables}
+    series = {names[shard] or (PurePosixPath(shard).parent, names_of(shard)[0]) for shard in tables}
     if len(series) == 1 and not by_name:
         only = next(iter(names.values()))
         if only is None or any(columns.values()):
@@ -93,7 +86,7 @@ def with_split_column(origin: str, tables: dict[str, Table], reading: Reading, a
             _require_agreement(table, column, shard, names[shard], reading)
             frames.append(table.frame.rename(columns={column: next(filter(None, columns.values()))}))
         elif names[shard] is None:
-            unknown = sorted({_names(each)[0] or _names(each)[-1] for each in tables if names[each] is None})
+            unknown = sorted({names_of(each)[0] or names_of(each)[-1] for each in tables if names[each] is None})
             raise UnskewError(
                 f"{origin}: the name of {shard} has no split in it, and the shards are not all named alike, so "
                 f"{listing(unknown)} may be splits. {HOW_TO_CHOOSE}."
@@ -105,7 +98,7 @@ def with_split_column(origin: str, tables: dict[str, Table], reading: Reading, a
     return frames
 
 
-def _names(shard: str) -> list[str]:
+def names_of(shard: str) -> list[str]:
     """What a shard can be called by: its series, its file's name, and its folders from the nearest."""
     path = PurePosixPath(shard)
     stem = _SUFFIX.sub("", path.name)
@@ -114,7 +107,7 @@ def _names(shard: str) -> list[str]:
 
 
 def _own_column(table: Table) -> str | None:
-    column = table.find("split", "partition")
+    column = table.split_column()
     return column if column is not None and table.text(column).astype(bool).any() else None
 
 

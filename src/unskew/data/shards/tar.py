@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from unskew.data.images import MAX_FILE_BYTES, Packed, is_hidden, is_image
-from unskew.data.shards.base import ShardFile, reading
+from unskew.data.shards.base import ShardFile, explaining_damage
 from unskew.errors import UnskewError
 from unskew.text import canonical, legible
 
@@ -39,7 +39,7 @@ class TarShard:
     def rows(self) -> pd.DataFrame:
         labels: dict[str, dict[str, Any]] = defaultdict(dict)
         images: dict[str, dict[str, Any]] = defaultdict(dict)
-        with reading(self.file, *_ERRORS), tarfile.open(self.path) as archive:
+        with explaining_damage(self.file, *_ERRORS), tarfile.open(self.path) as archive:
             for name, member in self._files(archive):
                 path = PurePosixPath(name)
                 stem, _, ending = path.name.partition(".")
@@ -58,7 +58,7 @@ class TarShard:
         return pd.DataFrame([labels[key] | found for key, found in images.items()], dtype=object)
 
     def read(self, column: str, row: int) -> bytes:
-        with reading(self.file, *_ERRORS):
+        with explaining_damage(self.file, *_ERRORS):
             archive, turn = _opened(self)
             with turn:
                 return _at(archive, row, self._sizes[row])

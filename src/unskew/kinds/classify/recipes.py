@@ -37,7 +37,7 @@ def read_list(reply: Reply) -> list[str]:
 
 
 class Writer:
-    """Fills a task's lists in place, and reports each change, so that an interrupted run loses nothing."""
+    """Fills a task's lists in `content`. Its methods yield after each reply, so that the caller can save as it goes."""
 
     def __init__(self, task: ClassifyTask, chat: Callable[[], Chat], seed: int) -> None:
         self.task, self._chat, self._seed = task, chat, seed
