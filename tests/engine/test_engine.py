@@ -101,7 +101,7 @@ def test_only_a_few_batches_are_in_flight_and_torch_is_left_as_found():
 
 
 def test_a_cpu_without_bfloat16_runs_in_float32(monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"architecture": "x86_64"})
     assert Runtime.choose(Hardware("cpu")).precision == "float32"
 
 

@@ -150,4 +150,4 @@ def _cpu_gains_from_bfloat16() -> bool:
     # Elsewhere bfloat16 is emulated, and slower than float32. oneDNN obeys a cap set in the environment.
     cap = os.environ.get("ONEDNN_MAX_CPU_ISA", os.environ.get("DNNL_MAX_CPU_ISA", "ALL")).upper()
     allowed = cap in ("ALL", "DEFAULT") or any(part in cap for part in ("BF16", "FP16", "AMX", "AVX10"))
-    return allowed and bool(torch.cpu._is_avx512_bf16_supported())
+    return allowed and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
