@@ -84,4 +84,9 @@ def spread(values, digits=1):
 
 
 def say(name, value):
-    print(f"{name:<62}{value}", flush=True)
+    """One row of a table of two columns, which `start_table` opens."""
+    print(f"| {name.strip()} | {value} |", flush=True)
+
+
+def start_table(*columns):
+    print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pandas as pd
-from common import arguments, peer, result, say, scratch, unskew
+from common import arguments, peer, result, say, scratch, start_table, unskew
 
 from unskew import load_task
 from unskew.data import load_data
@@ -29,16 +29,17 @@ with scratch() as folder:
     theirs = peer("transformers_owl", folder / "job.json")
 
 their_rate = len(paths) / theirs.answer["seconds"]
+start_table("Figure", "Value")
 say(f"images/s, transformers' loop on {len(paths)}, without its start-up", f"{their_rate:.2f}")
 for precision, run in runs.items():
     found, rate = results[precision]["scores"], len(samples) / run.seconds
-    print(f"\n{len(samples)} images in {results[precision]['provenance']['precision']}")
+    start_table(f"{len(samples)} images in {results[precision]['provenance']['precision']}", "Value")
     say("images/s of the whole command; speed-up; peak GB", f"{rate:.2f}; {rate / their_rate:.2f}; {run.gigabytes:.2f}")
     for key in ("bias_vl", "noise_floor", "recall", "ap"):
         say(key, "{:.3f} ({:.3f} to {:.3f})".format(found[key], *found["intervals"][key]))
     say("p", found["p_value"])
 
-print()
+start_table("Check", "Value")
 say("repeated audit, s", f"{warm.seconds:.1f}")
 if "float32" in runs:
     auto, exact = (results[precision]["scores"]["bias_vl"] for precision in ("auto", "float32"))

@@ -4,7 +4,7 @@ import sys
 import time
 
 import torch
-from common import HERE, arguments, say
+from common import HERE, arguments, say, start_table
 from PIL import Image
 
 from unskew.models.detectors.base import Prompt
@@ -41,6 +41,7 @@ fusion.Fusion.__call__ = clocked("fusion", fusion.Fusion.__call__)
 dyconv.DyConv.__call__ = clocked("DyConv", dyconv.DyConv.__call__)
 plain = clocked("plain", PlainGlip(state))
 expected = [plain(pixels, torch.tensor(prompt.tokens[0]))[0] for pixels in images][-1]
+start_table("Figure", "Value")
 say(f"s/image, plain PyTorch in float32, at {tuple(images[0].shape[:2])}", f"{(theirs := spent['plain']):.2f}")
 for dtype in (torch.float32, torch.bfloat16):
     circuit = detector.circuit(dtype)

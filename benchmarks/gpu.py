@@ -10,7 +10,7 @@ import open_clip
 import pandas as pd
 import torch
 import transformers
-from common import HERE, say, scratch
+from common import HERE, say, scratch, start_table
 from PIL import Image
 from safetensors.torch import save_file
 
@@ -77,7 +77,7 @@ with scratch() as folder:
         tiny.noise_image(index, (500, 375)).save(path)
     labels = np.random.default_rng(0).choice(["landbird", "waterbird"], IMAGES)
     table = pd.DataFrame({"path": paths, "bird": labels, "background": "landscape"})
-    print(torch.cuda.get_device_name(), "with", os.cpu_count(), "cores; images/s with loading counted")
+    start_table(f"{torch.cuda.get_device_name()} with {os.cpu_count()} cores", "Images a second, loading counted")
 
     for name in ("RN50-quickgelu", "ViT-L-14-quickgelu"):
         (model := folder / name).mkdir()

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from common import CLASSIFIER_SETS, arguments
+from common import CLASSIFIER_SETS, arguments, start_table
 
 import unskew
 from unskew.options import DEFAULT_ENCODER
@@ -60,7 +60,7 @@ def tod(label, content):
 
 
 for part in options.parts:
-    print(f"\n{part}: setting | method | worst group | average | gap | each attribute")
+    start_table(part, "Method", "Worst group", "Average", "Gap", "Each attribute")
     if part == "table-1":
         for name in CLASSIFIER_SETS:
             compare(name, task(name))

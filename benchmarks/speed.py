@@ -12,12 +12,13 @@ import statistics
 
 import pandas as pd
 import speed_cases
-from common import arguments, peer, result, say, scratch, unskew
+from common import arguments, peer, result, say, scratch, start_table, unskew
 
 options = arguments(__doc__, cases=list(speed_cases.CASES), cpu_isa="ALL", repeats=1)
 # --cpu-isa AVX512_CORE or AVX2 hides bfloat16 from both sides, as on an older processor.
 os.environ["ONEDNN_MAX_CPU_ISA"] = options.cpu_isa
 limits = peer("matrix_rate").answer
+start_table("Figure", "Value")
 say("matrix rate, GFLOP/s", ", ".join(f"{rate:.0f} in {name}" for name, rate in limits.items()))
 say("unskew --help, s", f"{min(unskew('--help').seconds for _ in range(3)):.2f}")
 print("\n| Case | Command, s | Python, s | Repeated, s | GB | Of the limit | Peer, s | Speed-up | Agreement |")

@@ -3,12 +3,15 @@
 import json
 
 import numpy as np
-from common import arguments, peer, say, scratch
+from common import arguments, peer, scratch, start_table
 
 from unskew import load_task
 from unskew.options import DEFAULT_DETECTOR
 
 options = arguments(__doc__, model=DEFAULT_DETECTOR, images=5)
+start_table(
+    "Side", "nnsight", "unskew", "Speed-up", "With Python's imports", "Peak memory", "Largest difference of an effect"
+)
 for intervention, side in (("mask", "image"), ("replace", "text")):
     with scratch() as folder:
         job, runs = {"model": options.model, "data": str(options.data / "coco"), "intervention": intervention}, []
@@ -19,15 +22,9 @@ for intervention, side in (("mask", "image"), ("replace", "text")):
         other = {"samples": str(folder / "out" / "samples.csv"), "objects": load_task("coco-gender").objects}
         (folder / "job.json").write_text(json.dumps(job | other))
         theirs = peer("nnsight_trace", folder / "job.json")
-    say(
-        f"{side} side, {options.images} images: nnsight, s; with imports",
-        f"{theirs.answer['seconds']:.0f}; {theirs.seconds:.0f}",
-    )
     for run in runs:
-        say(f"  unskew in {run.answer['in']}, s; with imports", f"{run.answer['seconds']:.1f}; {run.seconds:.1f}")
-        say(
-            "    speed-up; with imports",
-            f"{theirs.answer['seconds'] / run.answer['seconds']:.1f}; {theirs.seconds / run.seconds:.1f}",
-        )
+        ours, other = run.answer["seconds"], theirs.answer["seconds"]
         difference = np.abs(np.array(run.answer["effects"]) - theirs.answer["effects"]).max()
-        say("    peak GB; largest difference of an effect from nnsight's", f"{run.gigabytes:.2f}; {difference:.1e}")
+        ratios = f"{other / ours:.1f}× | {theirs.seconds / run.seconds:.1f}×"
+        times = f"{other:.0f} s | {ours:.1f} s"
+        print(f"| {side}, {run.answer['in']} | {times} | {ratios} | {run.gigabytes:.1f} GB | {difference:.1e} |")
