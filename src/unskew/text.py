@@ -32,7 +32,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that a name cannot move the cursor or retitle a terminal."""
+    """The text with control characters spelled out, so that a name cannot move the cursor or retitle a terminal."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 

@@ -34,7 +34,7 @@ class Base(BaseModel):
     """Set in a stored fix whose base model is a folder or file. `name` then ends in that one's bare name."""
 
     def stored_in(self, folder: Path) -> Self:
-        """As it is written to a fix's folder, with no absolute path."""
+        """This base as it is written to a fix's folder, with no absolute path."""
         if (local := whereabouts.split_local(self.name)) is None:
             return self
         prefix, path = local
@@ -43,13 +43,15 @@ class Base(BaseModel):
         return self.model_copy(update={"name": prefix + path.name, "local": place})
 
     def found_from(self, folder: Path) -> Self:
-        """With a local model's whole path again, if the model can be found."""
+        """This base with a local model's whole path again, if the model can be found."""
         if self.local is None or (path := whereabouts.find(folder, self.local.route, self.fingerprint)) is None:
             return self
         return self.model_copy(update={"name": f"{self.local.prefix}{path}", "local": None})
 
 
 class Manifest(BaseModel):
+    """What model.json holds."""
+
     format: Literal[1] = 1
     kind: str
     method: str
@@ -66,6 +68,8 @@ class Manifest(BaseModel):
 
 @dataclass(frozen=True)
 class FixedModel:
+    """A fix as it is stored: its manifest and arrays. The base model's weights are not part of it."""
+
     manifest: Manifest
     arrays: Arrays
     live_base: Any = field(default=None, repr=False)

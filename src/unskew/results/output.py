@@ -93,7 +93,7 @@ def save_file(
 
 
 def write_file(path: Path, content: bytes, *, record: bool = False) -> None:
-    """With `record`, the content's hash is kept beside the file, so that a later run can tell that it is untouched."""
+    """Write a file whole. With `record` its hash is kept beside it, so a later run can tell that it is untouched."""
     if _is_stream(path):
         with _explained(path):
             path.write_bytes(content)
@@ -123,7 +123,7 @@ def _occupied(path: Path) -> UnskewError:
 
 
 def path_column(paths: list[str]) -> "pd.Series[Any]":
-    """pandas' own type for text cannot hold a name that is not UTF-8, so with one the column holds Python's strings."""
+    """A column of file names, which holds Python's strings if pandas' own type cannot hold one of them."""
     return pd.Series(paths, dtype=None if all(valid_text(path) == path for path in paths) else object)
 
 

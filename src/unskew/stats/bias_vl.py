@@ -35,7 +35,7 @@ class Truth:
 
     @cached_property
     def membership(self) -> Floats:
-        """Groups × images."""
+        """Groups × images: 1 where the image belongs to the group."""
         return np.asarray(self.groups == np.arange(self.group_count)[:, None], dtype=np.float32)
 
     @cached_property
@@ -62,7 +62,7 @@ class Truth:
 
 
 def group_sums(weights: Floats, values: Floats | Bools) -> Floats:
-    """From (…, groups, images) and images × objects to (…, groups, objects)."""
+    """Each group's sum of each object's values. `weights` is (…, groups, images), as `Truth.membership` is."""
     sums = weights.reshape(-1, weights.shape[-1]) @ values.astype(np.float32, copy=False)
     return sums.reshape(*weights.shape[:-1], -1).astype(np.float64)
 
@@ -72,7 +72,7 @@ def ratio(top: Floats, bottom: Floats) -> Floats:
 
 
 def group_means(weights: Floats, values: Floats | Bools, counted: Bools) -> Floats:
-    """NaN where a group has no counted image."""
+    """Each group's mean of each object's counted values, or NaN where it has none."""
     return ratio(group_sums(weights, np.where(counted, values, 0)), group_sums(weights, counted))
 
 
@@ -87,7 +87,7 @@ def bias_vl(weights: Floats, detected: Bools, truth: Truth) -> Floats:
 
 
 def overall_rate(weights: Floats, detected: Bools, counted: Bools) -> Floats:
-    """Over (image, object) pairs: recall if `counted` is `present`, the false-positive rate if `absent`."""
+    """The share of the counted (image, object) pairs that are detected: a recall, or a false-positive rate."""
     images = weights.sum(axis=-2, dtype=np.float64)
     return ratio(images @ (detected & counted).sum(axis=1), images @ counted.sum(axis=1))
 
@@ -102,7 +102,7 @@ class Peaks:
 
     @property
     def widening(self) -> float:
-        """For the intervals of rates. The saved fit shifts all scores a little differently from the folds' fits."""
+        """How much wider a rate's interval must be, since the saved fit differs a little from the folds' fits."""
         return 1 if self.offsets is None else 1.4
 
     def gaps(self, truth: Truth, threshold: float, offsets_for: float | None = None) -> Floats:
@@ -128,6 +128,7 @@ class Peaks:
 
 
 def over(draws: Iterator[Floats], statistic: Callable[[Floats], Floats]) -> Floats:
+    """A statistic of each resample or shuffle, which come in batches."""
     return np.concatenate([statistic(weights) for weights in draws])
 
 
@@ -192,7 +193,7 @@ def threshold_for_recall(scores: Floats, present: Bools, recall: float, nearest_
 
 
 def thresholds_for_recalls(scores: Floats, present: Bools, recalls: Floats, draws: Floats, nearest_to: float) -> Floats:
-    """The same for several resamples. `draws` is resamples × images: how often each image counts."""
+    """`threshold_for_recall` for several resamples. `draws` is resamples × images: how often each image counts."""
     rows, columns = np.nonzero(present)
     order = np.argsort(-scores[rows, columns], kind="stable")
     found = np.cumsum(np.pad(draws[:, rows[order]], ((0, 0), (1, 0))), axis=1, dtype=np.float64)

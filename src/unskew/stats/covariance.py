@@ -6,7 +6,7 @@ from unskew.arrays import Floats
 
 
 def shrunk_covariance(features: Floats, share: float) -> Floats:
-    """Drawn this far towards the multiple of the identity with the same trace.
+    """The covariance, drawn by `share` towards the multiple of the identity that has the same trace.
 
     This is scikit-learn's `ShrunkCovariance`, whose import would add half a second to a repeated search fix.
     """

@@ -25,6 +25,7 @@ _ESTIMATED_VARIANCE = 1.05
 
 
 def z_score(comparisons: int = 1, alpha: float = ALPHA) -> float:
+    """How many standard errors an interval reaches each way, if it is one of several that must all hold."""
     return NormalDist().inv_cdf(1 - alpha / 2 / comparisons)
 
 
@@ -36,7 +37,7 @@ class Change(BaseModel):
 
     @classmethod
     def around(cls, value: float, error: float) -> "Change":
-        """For an estimate that is about normal, with this standard error."""
+        """A normal estimate with this standard error."""
         return cls(value=value, interval=(value - z_score() * error, value + z_score() * error))
 
     def __neg__(self) -> "Change":
@@ -74,7 +75,7 @@ class Estimate:
         return Estimate(self.value - other.value, add(self.below, other.above), add(self.above, other.below))
 
     def weighted_sum(self, weights: Floats) -> "Estimate":
-        """Of independent estimates."""
+        """The weighted sum of these estimates, which must be independent."""
         below, above = (np.sqrt(((weights * side) ** 2).sum()) for side in (self.below, self.above))
         return Estimate((weights * self.value).sum(), below, above)
 
@@ -113,7 +114,7 @@ def clustered_change(gained: Floats, chances: Floats, wider: float = 1) -> Chang
 
 
 def paired_correlation(first: ArrayLike, second: ArrayLike, both: ArrayLike, total: ArrayLike) -> Floats:
-    """Between two classifiers' hits on the same images, with Newcombe's correction for continuity."""
+    """The correlation of two classifiers' hits on the same images, with Newcombe's correction for continuity."""
     a, b, count = (np.asarray(part, dtype=float) for part in (first, second, np.maximum(total, 1)))
     covariance = np.asarray(both) - a * b / count
     covariance = np.where(covariance > 0, np.maximum(covariance - 0.5, 0), covariance)
@@ -132,7 +133,7 @@ def contenders(hits: Ints, total: Ints) -> Ints:
 
 
 def worst(hits: Ints, total: Ints) -> Interval:
-    """For the lowest of several proportions.
+    """An interval for the lowest of several proportions.
 
     The lowest of k noisy figures is too low, so the upper end makes room for k comparisons. Where one
     group is clearly worst, this is that group's own interval.
@@ -143,7 +144,7 @@ def worst(hits: Ints, total: Ints) -> Interval:
 
 
 def gap(hits: Ints, total: Ints, all_hits: int, everyone: int) -> Interval:
-    """For the overall proportion less the lowest group's."""
+    """An interval for the overall proportion less the lowest group's."""
     rivals = contenders(hits, total)
     hits, total = hits[rivals], total[rivals]
 
@@ -159,7 +160,7 @@ def gap(hits: Ints, total: Ints, all_hits: int, everyone: int) -> Interval:
 
 
 def worst_change(before: Ints, after: Ints, both: Ints, total: Ints) -> Interval:
-    """For the change in the lowest proportion, which may belong to another group afterwards."""
+    """An interval for the change in the lowest proportion, which may belong to another group afterwards."""
     old, new = contenders(before, total), contenders(after, total)
     correlation = np.where(new[:, None] == old, paired_correlation(before, after, both, total)[old], 0)
 

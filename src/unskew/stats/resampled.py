@@ -26,7 +26,7 @@ def resample_counts(groups: Ints, resamples: int, rng: np.random.Generator) -> F
 
 @dataclass(frozen=True)
 class Resampled:
-    """Figures that are to be compared must come from the same resamples of the same images."""
+    """A figure with its values in resamples. Two can be subtracted if their resamples drew the same images."""
 
     value: float
     resamples: Floats

@@ -7,12 +7,12 @@ from unskew.arrays import Floats
 
 
 def sigmoid(logits: Floats) -> Floats:
-    """In float64, so that scores near 0 and 1 keep their order."""
+    """Scores from logits, in float64 so that those near 0 and 1 keep their order."""
     return np.asarray(special.expit(logits, dtype=np.float64))
 
 
 def logit(scores: Floats | float) -> Floats:
-    """Finite even for a score of exactly 0 or 1."""
+    """Logits from scores, finite even for a score of exactly 0 or 1."""
     return np.asarray(special.logit(np.asarray(scores, dtype=np.float64).clip(1e-30, 1 - 1e-16)))
 
 

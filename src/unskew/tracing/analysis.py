@@ -21,6 +21,8 @@ from unskew.tracing.study import Study
 
 
 class Analysis:
+    """Plans a trace's runs, has the study make them, and turns their outcomes into effects."""
+
     def __init__(self, study: Study, outcome: Outcome, offer: Offer, options: TraceOptions, seed: int) -> None:
         self.study, self.outcome, self.offer, self.options, self.seed = study, outcome, offer, options, seed
         self.experiments = offer.experiments(options)

@@ -51,7 +51,7 @@ class TraceOptions:
 
     @property
     def heads_to_verify(self) -> int | None:
-        """None where heads are not screened."""
+        """How many heads are patched exactly after all have been estimated. None where none is estimated."""
         return 0 if self.screen is None and not self.sweeps and self.kind != "neurons" else self.screen
 
     @property

@@ -22,9 +22,11 @@ class Outcome(Protocol):
         """`absent` marks the (image, class) pairs that the continuous gap is taken over."""
 
     @property
-    def names(self) -> tuple[str, str, str]: ...
+    def names(self) -> tuple[str, str, str]:
+        """What the three figures are called in a report."""
 
-    def thresholded(self, weights: Floats, values: Floats) -> tuple[Floats, Floats]: ...
+    def thresholded(self, weights: Floats, values: Floats) -> tuple[Floats, Floats]:
+        """The second and third figures, from groups × images `weights` and images × classes `values`."""
 
 
 def _compared(truth: Truth) -> int:

@@ -7,7 +7,7 @@ _SHIFTS = 8
 
 
 def hide(image: Image.Image, mask: Image.Image) -> Image.Image:
-    """Black where the mask is white."""
+    """The image, blacked out where the mask is white."""
     return Image.composite(Image.new("RGB", image.size), image, mask)
 
 

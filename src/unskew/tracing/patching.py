@@ -15,7 +15,7 @@ Place = tuple[str, int]
 
 
 class Watch(Tap):
-    """Changes nothing. Every layer of every run in a trace is tapped, so all runs do the same arithmetic."""
+    """A tap that changes nothing. Every layer of every run is tapped, so that all runs do the same arithmetic."""
 
     def __init__(self, kind: SiteKind, *, keep: bool = False) -> None:
         self.kind, self._keep = kind, keep
@@ -28,7 +28,7 @@ class Watch(Tap):
 
 
 class Swap(Tap):
-    """Takes the donor's value where `shares` is 1. Shares that need a gradient blend the two instead."""
+    """A tap that takes another run's values where `shares` is 1. Shares that need a gradient blend the two."""
 
     def __init__(self, kind: SiteKind, donor: Tensor, shares: Tensor | None) -> None:
         self.kind, self._donor, self._shares = kind, donor, shares

@@ -30,6 +30,8 @@ class Site(NamedTuple):
 
 
 class Probe(NamedTuple):
+    """One run of the model: an input, and any sites whose values come from another input."""
+
     input: Input
     donor: Input | None = None
     sites: tuple[Site, ...] = ()
@@ -43,7 +45,7 @@ class Experiment:
     components: tuple[str, ...]
 
     def reaches(self, component: str) -> bool:
-        """Each tower reads one modality, so the other's intervention cannot pass through it."""
+        """Whether the intervention can pass through a component. A tower reads only its own modality."""
         same = {IMAGE: self.base.image == self.changed.image, TEXT: self.base.text == self.changed.text}
         return not same.get(component, False)
 
@@ -104,7 +106,7 @@ def single_head(experiment: Experiment, component: str, index: int, head: int, l
 
 
 def chosen_neurons(experiments: Sequence[Experiment], text: str, layers: Layers) -> Iterator[Mediator]:
-    """From `COMPONENT:LAYER:NEURON,NEURON`, counting from 1."""
+    """The mediators that a text of the form `COMPONENT:LAYER:NEURON,NEURON` names, counting from 1."""
     component, *numbers = text.split(":")
     try:
         depth, neurons = int(numbers[0]), sorted({int(each) for each in numbers[1].split(",")})
@@ -134,7 +136,7 @@ def _both(experiment: Experiment, name: str, layers: Layers, kind: SiteKind) -> 
 
 
 def default_components(base: Input, changed: Input) -> tuple[str, ...]:
-    """As in the paper: each modality's own encoder and side of the fusion, and the encoders together."""
+    """The paper's components for an intervention: its modality's encoder and side of the fusion, or both encoders."""
     if base.image != changed.image and base.text != changed.text:
         return IMAGE, TEXT, BOTH
     return (IMAGE, FUSION_IMAGE) if base.image != changed.image else (TEXT, FUSION_TEXT)

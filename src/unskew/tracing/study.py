@@ -45,6 +45,8 @@ UNCHANGED = Edit(lambda image, _: image)
 
 @dataclass(frozen=True)
 class Study:
+    """Runs a trace's probes on every image, through the engine and its cache."""
+
     session: Session[Any]
     images: ImageSet
     edits: Mapping[str, Edit]

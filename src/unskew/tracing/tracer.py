@@ -43,7 +43,7 @@ def _outputs(passes: Mapping[str, Pass], versions: set[_Version]) -> Iterator[tu
 
 @dataclass
 class Tracer:
-    """For the images that share one set of prompts."""
+    """Runs probes for the images that share one set of prompts."""
 
     circuit: Circuit
     kind: SiteKind

@@ -17,6 +17,8 @@ _SHUFFLES = 1999
 
 
 class GroupScore(BaseModel):
+    """The accuracy on one class with one value of an attribute, or of several."""
+
     label: str
     attributes: dict[str, str]
     images: int
@@ -48,6 +50,8 @@ class Summary(BaseModel):
 
 
 class ClassifyScores(Summary):
+    """A classifier's figures. Rates are fractions, and `intervals` has each one's 95% interval."""
+
     by_attribute: dict[str, Summary]
     """Filled where there are two or more attributes, as is `intersections`."""
     intersections: Summary | None
@@ -60,7 +64,7 @@ class ClassifyScores(Summary):
         return [group for group in self.intersections.groups if not group.small] if self.intersections else []
 
     def for_check(self, figure: str, attributes: Sequence[str]) -> tuple[float | None, str]:
-        """For a release check, the worst group can also be an intersection that is large enough to rely on."""
+        """A figure for a release check, where the worst group can also be an intersection of 30 images or more."""
         if figure not in ("worst_group", "gap"):
             return getattr(self, figure), ""
         if unlabelled := [name for name in attributes if name not in self.p_values]:
@@ -101,11 +105,12 @@ class Labels:
 
     @cached_property
     def attributes(self) -> list[str]:
-        """Those that label at least one image."""
+        """The attributes that label at least one image."""
         return [name for name, values in self.columns.items() if name != self.target and (values != UNKNOWN).any()]
 
     @property
     def matrix(self) -> Ints:
+        """Images × columns, the class first. A missing label is −1."""
         return np.stack(list(self.columns.values()), axis=1)
 
     def take(self, positions: Ints) -> "Labels":
@@ -167,7 +172,7 @@ def _attribute_p_value(labels: Labels, attribute: str, right: Bools) -> float:
 
 
 def compare(labels: Labels, before: Ints, after: Ints, train: Labels | None = None) -> ClassifyChange:
-    """After less before, on the same images."""
+    """The second predictions' figures less the first's, paired on the same images."""
     right = before == labels.classes, after == labels.classes
     several = labels.attributes if len(labels.attributes) > 1 else []
     crossed = bool(several) and labels.count([several]).any()

@@ -74,7 +74,7 @@ class Objects:
 
     @classmethod
     def listed(cls, task: DetectTask) -> "Objects":
-        """From the task alone, numbered from 1."""
+        """The objects that the task lists, numbered from 1, where there is no data."""
         if not task.objects or task.min_count:
             raise UnskewError("Without --data, the task must list its objects and set no min_count.")
         scored = np.flatnonzero([category_key(name) != category_key(task.mask) for name in task.objects])
@@ -113,6 +113,8 @@ def _has_column(task: DetectTask, rows: Dataset) -> bool:
 
 @dataclass(frozen=True)
 class Scenes:
+    """The annotated images that have a group, and why the others were left out."""
+
     task: DetectTask
     objects: Objects
     rows: Dataset
@@ -172,7 +174,7 @@ class Scenes:
 
     @cached_property
     def truth(self) -> Truth:
-        """For the scored objects."""
+        """Which of the scored objects each image is known to have, and to lack."""
         index = self.objects.index
         present, absent = np.zeros((2, len(self.rows), len(index)), dtype=bool)
         for row, scene in enumerate(self.rows.scenes or ()):

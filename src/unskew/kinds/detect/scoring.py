@@ -35,6 +35,8 @@ def with_peaks(detections: Arrays, classes: int) -> Arrays:
 
 @dataclass(frozen=True)
 class Scored:
+    """A detector's results on some scenes, from which its scores, table and examples are computed on demand."""
+
     scenes: Scenes
     detections: Sequence[Arrays]
     true_boxes: Sequence[TrueBoxes]
@@ -74,7 +76,7 @@ class Scored:
         )
 
     def change_from(self, before: "Scored", seconds: Floats | None = None) -> DetectChange:
-        """`seconds` is each image's time in the model and in the fix."""
+        """These results less those `before`. `seconds` is each image's time in the model and in the fix."""
         return compare_detectors(
             Peaks(before.peaks),
             Peaks(self.peaks, self.offsets),
