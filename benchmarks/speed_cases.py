@@ -19,8 +19,9 @@ from unskew.kinds.classify.methods.texts import balanced_texts
 from unskew.options import DEFAULT_DETECTOR, DEFAULT_ENCODER
 
 LARGE = "timm/vit_large_patch14_clip_224.openai"
+SIGLIP = "google/siglip-base-patch16-224"
 # One image's matrix products and convolutions: all that the model defines, and those that unskew cannot skip.
-GIGAFLOPS = {DEFAULT_ENCODER: (12.2, 10.8), LARGE: (162.0, 157.2)}
+GIGAFLOPS = {DEFAULT_ENCODER: (12.2, 10.8), LARGE: (162.0, 157.2), SIGLIP: (35.4, 35.0)}
 COLOURS = ["red", "blue", "green", "black", "white", "brown", "grey", "yellow", "orange", "striped"]
 SIZES = ["tiny", "small", "large", "plump", "slender", "young", "old", "wet", "sleepy", "noisy"]
 BIRDS = ["duck", "gull", "tern", "crow", "wren", "finch", "heron", "owl", "hawk", "sparrow"]
@@ -53,14 +54,14 @@ def save_task(folder, content):
     return folder / "own.toml"
 
 
-def open_clip_rivals(folder, model, task, paths, predictions, samples=None):
+def audit_rivals(folder, model, task, paths, predictions, samples=None):
     job = {"model": model, "prompts": task.class_prompts, "paths": list(map(str, paths))}
     if samples is not None:
         job |= {"labels": samples.label.map(task.classes.index).tolist()}
         job |= {"attributes": samples[task.attributes[0]].tolist()}
-    rivals = []
+    rivals, script = [], "transformers_audit" if model == SIGLIP else "open_clip_audit"
     for name in ("float32", "autocast"):
-        run = run_peer("open_clip_audit", folder, job | {"autocast": name == "autocast"})
+        run = run_peer(script, folder, job | {"autocast": name == "autocast"})
         answers = np.array(run.answer["predictions"])
         exact = rivals[0].run.answer["predictions"] if rivals else answers
         theirs = answers if rivals else predictions.map(task.classes.index)
@@ -75,7 +76,7 @@ def audit(data, folder, task="waterbirds", model=DEFAULT_ENCODER, limit=None, so
     def peers(out):
         samples, root = pd.read_csv(out / "samples.csv"), load_data(source).root
         paths = [root / path for path in samples.path]
-        return open_clip_rivals(folder, model, load_task(task), paths, samples.prediction, samples)
+        return audit_rivals(folder, model, load_task(task), paths, samples.prediction, samples)
 
     return Case(
         "audit", [task], {"data": source, "model": model} | ({"limit": limit} if limit else {}), peers, GIGAFLOPS[model]
@@ -188,6 +189,7 @@ CASES = {
     "audit-24-megapixels": partial(resized, size=(6000, 4000), count=100),
     "audit-1000-classes": audit_many_classes,
     "audit-vit-l": partial(audit, model=LARGE, limit=200),
+    "audit-siglip": partial(audit, model=SIGLIP, limit=1000),
     "audit-all-birds": partial(long_audit, model=DEFAULT_ENCODER, split="all"),
     "audit-vit-l-birds": partial(long_audit, model=LARGE, split="test"),
     "audit-detector": partial(detect, limit=20),
@@ -196,6 +198,8 @@ CASES = {
     "tod-1000-texts": partial(tod, texts=1000),
     "tod-10000-texts": partial(tod, texts=10_000),
     "fix-labels": partial(on_birds, "fix", limit=200),
+    "fix-text": partial(on_birds, "fix", uses="text", limit=16),
+    "fix-text-siglip": partial(on_birds, "fix", uses="text", limit=16, model=SIGLIP),
     "fix-100-classes": fix_many_classes,
     "compare": partial(on_birds, "compare", limit=100, uses="text", method="orth-cali"),
     "trace-classifier": partial(on_birds, "trace", limit=40),

@@ -1,4 +1,4 @@
-"""A model as chains of stages with named sites. Audits run the chains straight; traces tap and patch them."""
+"""A model as sequences of steps whose inner values, called sites, a trace can read and replace."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 SiteKind = Literal["heads", "weights", "neurons"]
-"""`heads` (the heads' outputs, side by side) and `neurons` have their units last; `weights` is batch × heads × …"""
+"""The heads' joined outputs, their attention weights (batch × heads × …), or the MLP's hidden activations."""
 
 IMAGE, TEXT, FUSION_IMAGE, FUSION_TEXT = "image", "text", "fusion-image", "fusion-text"
 
 
 class Tap:
-    """Sees, and may replace, one kind of value inside one layer. This one leaves everything alone."""
+    """A layer passes its inner values through a tap, which may record or replace them. This base class does neither."""
 
     kind: SiteKind | None = None
 
@@ -24,7 +24,7 @@ class Tap:
         return value
 
     def whole(self, kind: SiteKind) -> Tensor | None:
-        """The value, if it is about to be replaced entirely and so need not be computed."""
+        """Return the replacement if this tap replaces the whole value, so that the layer need not compute it."""
         return None
 
 
@@ -45,10 +45,10 @@ class Layer:
 class Stage:
     layers: tuple[Layer, ...]
     run: Callable[..., Any]
-    """From a state and one tap for each layer to the next state. It leaves a tapped run's state as it was."""
+    """Takes a state and one tap for each layer, and returns the next state. When tapped, it never alters its input."""
 
     def carrying(self) -> Stage:
-        """This stage for states of the form (state, anything else)."""
+        """Adapt this stage to tuples whose first item is its state. The other items pass through unchanged."""
         return Stage(self.layers, lambda state, *taps: (self.run(state[0], *taps), *state[1:]))
 
 
@@ -72,4 +72,4 @@ class Circuit:
     text: Chain
     """Starts from one prompt."""
     joint: Chain
-    """Starts from the other two's outputs."""
+    """Starts from the outputs of the image and text chains."""

@@ -24,7 +24,7 @@ class Clip(TunedEncoder):
 
     @classmethod
     def from_open_clip(cls, config: dict[str, Any], weights: Weights, package: Path) -> Self | None:
-        """None where the weights need open_clip to convert, resize or refuse them."""
+        """Returns None if the weights do not fit `config`, which leaves open_clip to convert, resize or refuse them."""
         model = config["model_cfg"]
         vision, text = model["vision_cfg"], model["text_cfg"]
         size, width, layers = vision.get("image_size", 224), vision.get("width", 768), vision.get("layers", 12)
@@ -39,7 +39,7 @@ class Clip(TunedEncoder):
         }
         if any(name not in weights or weights.shape(name) != shape for name, shape in expected.items()):
             return None
-        if len(weights.tensors) - _bookkeeping(weights) != _tensor_count(layers, text.get("layers", 12)):
+        if len(weights.tensors) - _batch_norm_counters(weights) != _tensor_count(layers, text.get("layers", 12)):
             return None
         activation: Final = "quick_gelu" if model.get("quick_gelu") else "gelu"
         return cls(
@@ -52,7 +52,7 @@ class Clip(TunedEncoder):
 
     @classmethod
     def from_transformers(cls, model: Any, processor: Any, device: torch.device) -> Self | None:
-        """None where the model has an activation that the towers lack."""
+        """Returns None if the model has an activation that the towers lack."""
         vision, text = map(TransformerShape.from_transformers, (model.config.vision_config, model.config.text_config))
         if vision is None or text is None:
             return None
@@ -108,12 +108,12 @@ class Clip(TunedEncoder):
         return sequences
 
 
-def _bookkeeping(weights: Weights) -> int:
+def _batch_norm_counters(weights: Weights) -> int:
     return sum(name.endswith("num_batches_tracked") for name in weights.tensors)
 
 
 def _tensor_count(vision_layers: int | list[int], text_layers: int) -> int:
-    """How many tensors a plain CLIP has. Any more would be parts that the towers would silently skip."""
+    """Count the tensors of a plain CLIP. Any more would belong to parts that the towers would silently skip."""
     block, conv_with_norm = 12, 5
     text = 6 + block * text_layers
     if isinstance(vision_layers, int):

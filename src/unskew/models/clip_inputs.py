@@ -87,13 +87,13 @@ class PaddedTokens:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Resizing stays on the CPU and gives bytes; normalising runs on the device, so a quarter as much travels."""
+    """Turns an image into a model's input. It is resized on the CPU, sent as bytes, and normalised on the device."""
 
     resize: Callable[[Image.Image], Tensor]
     mean: Sequence[float]
     std: Sequence[float]
-    kept: float | None = None
-    """The side of the central square that is kept, as a share of the short side. None where all is squeezed in."""
+    crop_share: float | None = None
+    """The side of the central crop, as a share of the image's short side. None if the image is not cropped."""
 
     @classmethod
     def from_open_clip(cls, config: dict[str, Any], size: int) -> "Preprocessing":
@@ -143,8 +143,8 @@ class Preprocessing:
         return cls(resize, mean.tolist(), std.tolist())
 
     def region(self, size: tuple[int, int]) -> tuple[float, float, float, float]:
-        """The part of an image that the model sees, as shares of its size."""
-        across, down = (1 if self.kept is None else self.kept * min(size) / side for side in size)
+        """Return the left, top, right and bottom of the part that the model sees, as shares of the image's size."""
+        across, down = (1 if self.crop_share is None else self.crop_share * min(size) / side for side in size)
         return (1 - across) / 2, (1 - down) / 2, (1 + across) / 2, (1 + down) / 2
 
     def normalise(self, pixels: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Sites inside a model that another library runs, reached through module hooks."""
+"""Module hooks that let a trace read and replace values inside a model that another library runs."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -39,7 +39,7 @@ class HookedLayer:
         mlp_out: nn.Linear | None,
         softmax: int = 0,
     ) -> None:
-        """`softmax` says which of the attention module's softmaxes is this layer's."""
+        """Hook one layer. If `attention` calls softmax several times, `softmax` is the index of this layer's call."""
         self.site = Layer(component, f"layer {index + 1}", heads, mlp_out.in_features if mlp_out else 0)
         self.attention, self.softmax = attention, softmax
         projection.register_forward_pre_hook(self._hook("heads"))
@@ -101,7 +101,7 @@ class _TapWeights(TorchFunctionMode):
 
 
 def hooked_chain(start: Callable[..., Any], layers: Sequence[HookedLayer], forward: Callable[[Any], Any]) -> Chain:
-    """A whole tower as one stage. Its own library runs it, so it cannot be resumed from the middle."""
+    """Make a chain with one stage for a whole tower, since a library's forward pass cannot start from the middle."""
 
     def run(state: Any, *taps: Tap) -> Any:
         before = _taps.set(dict(zip(layers, taps, strict=True))), _softmaxes_seen.set({})

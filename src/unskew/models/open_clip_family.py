@@ -57,7 +57,7 @@ _SIGLIP_KEYS = {
 
 
 def package_folder() -> Path:
-    """open_clip's own data files, found without the seconds that importing it takes."""
+    """Find the folder where open_clip is installed, without the seconds that importing it takes."""
     spec = importlib.util.find_spec("open_clip")
     if spec is None or spec.origin is None:
         raise UnskewError("open_clip is not installed. Run `pip install open-clip-torch`.")
@@ -91,7 +91,7 @@ def from_checkpoint(path: Path) -> ModelSource[DualEncoder]:
 
 
 def from_name(name: str) -> ModelSource[DualEncoder] | None:
-    """`ARCHITECTURE`, followed by `:TAG`, `:CHECKPOINT`, both or neither; None for any other name."""
+    """Find the model named `ARCHITECTURE[:TAG][:CHECKPOINT]`. Returns None if the name may be a hub repository's."""
     known = {path.stem: path for path in (package_folder() / "model_configs").glob("*.json")}
     first, _, rest = name.partition(":" if ":" in name else "/")
     architecture = first.replace("/", "-").removesuffix("-gelu")
@@ -142,7 +142,7 @@ def _has_own_preprocessing(checkpoint: Path, model: dict[str, Any]) -> bool:
 
 
 def _tag_to_follow(architecture: str, model: dict[str, Any], checkpoint: Path) -> str:
-    """A tag whose preprocessing is that of all published weights with this architecture and activation."""
+    """Choose a tag with the preprocessing that this architecture's published weights share. Stop if they differ."""
     import open_clip
     from open_clip.transform import PreprocessCfg
 

@@ -1,4 +1,4 @@
-"""transformers' dual encoders, also in sentence-transformers' folders, and the loading that its detectors share."""
+"""Loading models in transformers' format: dual encoders, also inside sentence-transformers' folders, and detectors."""
 
 from __future__ import annotations
 
@@ -38,13 +38,13 @@ def model_type(repository: Repository) -> str:
 
 
 def repository_fingerprint(repository: Repository) -> str:
-    """Fetch everything that loading reads, and hash it."""
+    """Download every file that loading will read, and return one hash of them all."""
     helpers = [path for name in _PROCESSOR_FILES if (path := repository.first(name))]
     return fingerprint([repository.folder / CONFIG, *repository.weights(*_WEIGHTS), *helpers])
 
 
 def load_pretrained(auto_class: str, folder: Path) -> tuple[Any, Any]:
-    """A float32 model and its processor. Weights that the files lack are an error, never left random."""
+    """Load a float32 model and its processor. A missing weight is an error, where transformers would make it random."""
     import torch
     import transformers
 
@@ -112,7 +112,7 @@ def _load_siglip(repository: Repository, device: torch.device) -> DualEncoder | 
 
 
 def from_sentence_transformers(repository: Repository) -> ModelSource[DualEncoder]:
-    """The first step is a transformers model, often in a folder of its own."""
+    """Find the transformers model that is the first step of a sentence-transformers model, often in a subfolder."""
     first, *later = read_json(repository.folder / MODULES)
     inner = repository.inside(Path(first["path"]).name)
     if inner.first(CONFIG) is None:
@@ -188,7 +188,7 @@ def _wrap(model: Any, processor: Any, device: torch.device) -> DualEncoder:
 
 
 def _with_grid(inputs: Any) -> Tensor:
-    """A NaFlex image as one tensor: its padded patches, then a row that starts with its grid's height and width."""
+    """Pack a NaFlex image into one tensor: its padded patches, then a row that starts with its grid's size."""
     import torch.nn.functional as F
 
     packed = F.pad(inputs["pixel_values"][0], (0, 0, 0, 1))

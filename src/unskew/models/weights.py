@@ -1,4 +1,4 @@
-"""Weights as a flat mapping from names to tensors."""
+"""Reading a checkpoint's tensors safely, and looking them up by name."""
 
 import pickle
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from unskew.models.torchscript import is_torchscript, read_torchscript
 
 @dataclass(frozen=True)
 class Weights:
-    """A view of the tensors below one prefix. Each is moved to the device, in float32, when it is read."""
+    """Tensors by name, moved to the device in float32 as each is read. `weights / "mlp"` holds those of one module."""
 
     tensors: Mapping[str, Tensor]
     device: torch.device
@@ -32,7 +32,7 @@ class Weights:
         return Weights(self.tensors, self.device, f"{self.prefix}{name}.")
 
     def on_device(self) -> "Weights":
-        """With every tensor moved now, for a model that reads its weights as it runs."""
+        """Move every tensor to the device now, for a model that looks up its weights on every call."""
         return Weights(
             {name: Weights(self.tensors, self.device)[name] for name in self.tensors}, self.device, self.prefix
         )
@@ -41,7 +41,7 @@ class Weights:
         return self.tensors[self.prefix + name].shape
 
     def numbered(self) -> list["Weights"]:
-        """The children of a list of modules, in order."""
+        """Return the weights of the submodules named 0, 1, 2 and so on, in that order."""
         children = {name[len(self.prefix) :].split(".")[0] for name in self.tensors if name.startswith(self.prefix)}
         return [self / index for index in sorted(int(child) for child in children if child.isdigit())]
 

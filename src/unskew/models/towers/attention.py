@@ -1,4 +1,4 @@
-"""Attention with its two sites, for every tower."""
+"""Attention for every tower. A trace can tap its weights and the outputs of its heads."""
 
 import torch
 import torch.nn.functional as F
@@ -21,7 +21,7 @@ def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: fl
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, tap: Tap, mask: Tensor | None = None) -> Tensor:
-    """From batch × heads × tokens × width to batch × tokens × (heads · width). `mask` is added to the logits."""
+    """Attend over batch × heads × tokens × width, and return the heads joined. `mask` is added to the logits."""
     reduced = query.dtype == torch.bfloat16
     if tap.kind == "weights":
         if (weights := tap.whole("weights")) is None:
@@ -55,7 +55,7 @@ def _slow_fused_attention(query: Tensor) -> bool:
 
 
 def _image_by_image(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """Faster where all heads' weights stay in a core's cache, for about a seventh more rounding error."""
+    """Attend one image at a time, so that its weights stay in a core's cache. This adds a seventh to the rounding."""
     heads = torch.empty_like(value.transpose(1, 2), memory_format=torch.contiguous_format).transpose(1, 2)
     for index, (q, k, v) in enumerate(zip(query, key, value, strict=True)):
         logits = (q * q.shape[-1] ** -0.5).contiguous() @ k.contiguous().mT
@@ -64,7 +64,7 @@ def _image_by_image(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 
 
 def _head_by_head(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """One head's weights stay in a core's cache. The logits are float32, since softmax magnifies their rounding."""
+    """Attend one head at a time, for longer inputs. The logits are float32, since softmax magnifies their rounding."""
     queries, keys = (query.float() * query.shape[-1] ** -0.5).contiguous(), key.float().contiguous()
     inputs = zip(*(part.flatten(0, 1) for part in (queries, keys, value.mT.contiguous())), strict=True)
     return torch.stack([product(product(q, k).softmax(dim=-1).to(v.dtype), v) for q, k, v in inputs]).view(query.shape)

@@ -1,4 +1,4 @@
-"""Frozen convolutions, on channels-last input."""
+"""Convolutions whose weights never change, on channels-last input."""
 
 import threading
 import zlib
@@ -20,13 +20,13 @@ _PRIME = 251
 
 @lru_cache(maxsize=4096)
 def _layout(kernel: torch.Size, dtype: torch.dtype, size: tuple[int, ...], threads: int) -> int:
-    """Tells apart the layouts that oneDNN wants for inputs of different sizes, by where each puts a pattern."""
+    """Identify the weight layout that oneDNN wants for this input size, by hashing a test pattern in that layout."""
     pattern = torch.arange(_PRIME, dtype=dtype).repeat(kernel.numel() // _PRIME + 1)[: kernel.numel()]
     return zlib.crc32(onednn.packed_bytes(onednn.packed_convolution(pattern.view(kernel), 1, size)))
 
 
 class _Packed:
-    """Weights in each layout that is asked for. Given the wrong one, oneDNN is up to a hundred times slower."""
+    """A convolution that keeps its weights in each layout that its inputs need. A wrong one is up to 100× slower."""
 
     def __init__(self, plain: Callable[[], Tensor], stride: int, layout: Callable[[tuple[int, ...]], Hashable]) -> None:
         self._plain, self._stride, self._layout = plain, stride, layout
@@ -69,7 +69,7 @@ class Conv:
         self._packed = _Packed(lambda: self.weight, stride, lambda size: (size[2:], torch.get_num_threads()))
 
     def __call__(self, x: Tensor, *, relu: bool = True, add: Tensor | None = None) -> Tensor:
-        """`add` joins before the ReLU, and may be overwritten."""
+        """`add` is added before the ReLU, and may be overwritten."""
         x = x.to(self._dtype)
         if self.weight.dtype != self._dtype:
             self.weight, self.bias = _rounded_around(x, self.weight, self.bias)

@@ -13,14 +13,14 @@ from unskew.models.weights import Weights
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
-    """left · rightᵀ, for two matrices that both change from call to call."""
+    """Compute left · rightᵀ, for two matrices that both change from call to call."""
     if torch.is_grad_enabled() or not (onednn.is_usable(left.device, left.dtype) and left.is_contiguous()):
         return left @ right.T
     return onednn.linear(left, right.contiguous())
 
 
 class Linear:
-    """activation(scale · (x Wᵀ + b))"""
+    """Computes activation(scale · (x Wᵀ + b)) in `dtype`. Gradients reach the input, and never the weights."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class Linear:
 
     @classmethod
     def of(cls, weights: Weights, dtype: torch.dtype, activation: Activation = "none") -> "Linear":
-        """From a module's `weight` and `bias`. A 1 × 1 convolution counts, on channels-last input."""
+        """Build the layer from a module's `weight` and `bias`. A convolution's kernel is flattened into rows."""
         return cls(weights["weight"].flatten(1), weights["bias"] if "bias" in weights else None, dtype, activation)
 
     def __call__(self, x: Tensor) -> Tensor:

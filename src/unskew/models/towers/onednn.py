@@ -86,7 +86,7 @@ def packed_bytes(weight: Tensor) -> bytes:
 def convolution(
     x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, activation: Activation, add: Tensor | None = None
 ) -> Tensor:
-    """`add` joins before the activation, and is overwritten."""
+    """`add` is added before the activation, and is overwritten."""
     operands, after = (x, weight, bias, *_geometry(weight, stride)), _post_op(activation)
     if add is None:
         return cast(Tensor, _ops._convolution_pointwise(*operands, *after))

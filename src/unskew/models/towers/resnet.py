@@ -65,8 +65,8 @@ class AttentionPool:
         return self.out(attend_with_one_query(query, x, self.key, self.value, self.bias, tap))
 
 
-def _clouds() -> Tensor:
-    """Seeded noise with a photo's spectrum. As the typical input that rounding needs, it does as well as photos."""
+def _photo_like_noise() -> Tensor:
+    """Make seeded noise with a photo's spectrum. It calibrates the rounding of weights as well as real photos do."""
     noise = partial(torch.randn, generator=torch.Generator().manual_seed(0))
     octaves = [noise(1, 1, side, side) + 0.4 * noise(1, 3, side, side) for side in (3, 7, 14, 28, 56, 112)]
     return 0.45 * torch.cat([F.interpolate(octave, 224, mode="bilinear") for octave in octaves]).sum(0, keepdim=True)
@@ -87,12 +87,12 @@ class ResNet:
             self._round_weights(weights.device)
 
     def _round_weights(self, device: torch.device) -> None:
-        """On one thread, so that the outcome does not depend on how many there are."""
+        """Round each convolution's weights by running it once, on one thread so that the outcome is repeatable."""
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
         try:
             with torch.enable_grad():  # the plain kernels, which lay out no weights for this one size
-                x = self.embed(_clouds().to(device))
+                x = self.embed(_photo_like_noise().to(device))
                 for block in self.blocks:
                     x = block(x, NO_TAP)
         finally:

@@ -36,7 +36,7 @@ class TokenTrees:
 
     @classmethod
     def pack(cls, sequences: Sequence[Sequence[int]], device: torch.device, *, aligned: bool = False) -> Self:
-        """`aligned` keeps the order and shares only what all texts share, so that the trees follow from the layout."""
+        """With `aligned`, only the prefix of all texts is merged, so that lists with equal token counts line up."""
         capacity = max(_TREE_SIZE, *map(len, sequences))
         most_shared = shared_length(sequences) if aligned else capacity
         trees: list[list[tuple[int, int, int]]] = [[]]  # each node is (token, position, parent)

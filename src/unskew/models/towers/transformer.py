@@ -68,7 +68,7 @@ class Block:
     def __call__(
         self, x: Tensor, tap: Tap = NO_TAP, mask: Tensor | None = None, keep: Callable[[Tensor], Tensor] | None = None
     ) -> Tensor:
-        """`keep` picks the tokens whose output is wanted, which spares the others the rest of the block."""
+        """`keep` selects the tokens whose output is needed. The others are dropped after the attention."""
         if (heads := tap.whole("heads")) is None:
             query, key, value = self.qkv(self.norm(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
             heads = attend(query, key, value, tap, mask)
