@@ -122,7 +122,7 @@ class Preprocessing:
     @classmethod
     def from_siglip(cls, saved: dict[str, Any]) -> "Preprocessing | None":
         """From a saved SigLIP image processor. Returns None if it does more than resize and normalise."""
-        config = _SIGLIP_IMAGES | {key: value for key, value in saved.items() if value is not None}
+        config: dict[str, Any] = _SIGLIP_IMAGES | {key: value for key, value in saved.items() if value is not None}
         size, mode = config["size"], _INTERPOLATIONS.get(config["resample"])
         if not (
             config.get("image_processor_type") in ("SiglipImageProcessor", "SiglipImageProcessorFast")

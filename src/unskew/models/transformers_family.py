@@ -93,11 +93,9 @@ def _load_siglip(repository: Repository, device: torch.device) -> DualEncoder | 
     from unskew.models.weights import in_open_clip_names, read_weights
 
     folder = repository.folder
-    whole, images = (
-        read_json(path) if path.is_file() else {}
-        for path in (folder / "processor_config.json", folder / "preprocessor_config.json")
-    )
-    if (preprocessing := Preprocessing.from_siglip(whole.get("image_processor", images))) is None:
+    paths = folder / "processor_config.json", folder / "preprocessor_config.json"
+    saved: list[dict[str, Any]] = [read_json(path) if path.is_file() else {} for path in paths]
+    if (preprocessing := Preprocessing.from_siglip(saved[0].get("image_processor", saved[1]))) is None:
         return None
     settings = read_json(folder / CONFIG)
     # The model reads neither, and transformers warns that its own defaults for them are outside the vocabulary.

@@ -50,7 +50,7 @@ def attend_with_one_query(query: Tensor, x: Tensor, key: Tensor, value: Tensor, 
 
 
 def _slow_fused_attention(query: Tensor) -> bool:
-    """Whether torch's fused attention would multiply with MKL. benchmarks/operators.py times the two loops against it."""
+    """Whether torch's fused attention would use MKL. benchmarks/operators.py times the two loops against it."""
     return onednn.is_usable(query.device, query.dtype) and not torch.cpu.get_capabilities().get("amx_tile")
 
 

@@ -1,7 +1,7 @@
 """torch's private oneDNN operators, which are used only after they have agreed with the public ones.
 
 They fuse activations and lay out weights once, as torch.compile does but with no compile time, and avoid MKL, whose
-float32 products run at under half the rate on AMD processors. benchmarks/operators.py times them against the public ones.
+float32 products run at under half the rate on AMD processors. benchmarks/operators.py times them.
 """
 
 import ctypes

@@ -28,7 +28,7 @@ class TransformerShape:
     @classmethod
     def from_transformers(cls, config: Any) -> Self | None:
         """Read one tower's configuration. Returns None if the towers lack its activation."""
-        activation = {"gelu_pytorch_tanh": "gelu_tanh"}.get(config.hidden_act, config.hidden_act)
+        activation: Any = {"gelu_pytorch_tanh": "gelu_tanh"}.get(config.hidden_act, config.hidden_act)
         known = activation in ("gelu", "gelu_tanh", "quick_gelu")
         return cls(config.num_attention_heads, activation, config.layer_norm_eps) if known else None
 
