@@ -15,10 +15,14 @@ from support import tiny
 from support.encoders import CPU, IMAGES, TEXTS, embeddings, open_clips_embeddings, open_clips_own
 
 from unskew import UnskewError
+from unskew.data import load_data
+from unskew.engine.embedding import Embedder
+from unskew.engine.reading import read_images
 from unskew.models import siglip
 from unskew.models.circuit import Tap
 from unskew.models.encoders import find_encoder
 from unskew.models.siglip import Siglip
+from unskew.tracing.grad_cam import grad_cams
 
 
 @pytest.fixture
@@ -172,3 +176,17 @@ def test_open_clips_siglip_equals_its_own_forward(tmp_path, monkeypatch, vision,
     encoder = load(folder)
     assert isinstance(encoder, Siglip) == tuned
     np.testing.assert_allclose(embeddings(encoder), open_clips_embeddings(*open_clips_own(folder)), atol=5e-6)
+
+
+def test_grad_cam_equals_a_hook_on_transformers(folder, table):
+    images, directions = read_images(load_data(table).images()[:1]), np.float32([[np.eye(32)[0], -np.eye(32)[0]]])
+    with Embedder(find_encoder(folder)) as embedder:
+        (found,) = grad_cams(embedder, images, directions)
+    model, processor = (auto.from_pretrained(folder) for auto in (transformers.AutoModel, transformers.AutoProcessor))
+    kept = []
+    model.vision_model.post_layernorm.register_forward_pre_hook(lambda _, inputs: kept.extend(inputs))
+    output = model.get_image_features(**processor(images=images.refs[0].open(), return_tensors="pt")).pooler_output[0]
+    (slopes,) = torch.autograd.grad(output[0] / output.norm(), kept)
+    heat = (kept[0][0].detach() @ slopes[0].mean(dim=0)).view(4, 4)
+    expected = [each.relu() for each in (heat, -heat)]
+    np.testing.assert_allclose(found["maps"], [each / each.max().clamp(1e-30) for each in expected], atol=1e-3)

@@ -20,17 +20,17 @@ if TYPE_CHECKING:
 def grad_cams(embedder: Embedder, images: ImageSet, directions: Floats) -> list[Arrays]:
     """`directions` is images × maps × width. For each image, its `maps` and the `region` of it that the model sees.
 
-    They are taken at the input of the last stage: a ResNet's pool or a ViT's last block. A model that another
-    library runs gives none.
+    They are taken at the input of the last stage: the attention pool of a ResNet or SigLIP, or the last block of
+    CLIP's ViT. A model that another library runs gives none.
     """
 
     def plan(model: DualEncoder, dtype: torch.dtype) -> ImageWork:
         import torch
 
-        from unskew.models.clip import Clip
+        from unskew.models.tuned import TunedEncoder
         from unskew.tracing.patching import Watch
 
-        if not isinstance(model, Clip):
+        if not isinstance(model, TunedEncoder):
             return ImageWork(lambda *_: None, lambda batch: [{} for _ in batch], 1)
         chain, tap = model.image_chain(dtype), Watch("heads")
 
@@ -46,9 +46,10 @@ def grad_cams(embedder: Embedder, images: ImageSet, directions: Floats) -> list[
                 x = x.detach().requires_grad_()
                 cosines = x.new_tensor(directions[position]) @ chain.finish(chain.stages[-1].run(x, tap))[0]
                 gradients = [torch.autograd.grad(cosine, x, retain_graph=True)[0] for cosine in cosines]
-            # To places × channels, without a ViT's class token.
+            # To places × channels, without the class token of CLIP's ViT.
+            first = int("visual.class_embedding" in model.weights)
             values, *slopes = (
-                each[0].flatten(1).T if x.ndim == 4 else each[0, 1:] for each in (x.detach(), *gradients)
+                each[0].flatten(1).T if x.ndim == 4 else each[0, first:] for each in (x.detach(), *gradients)
             )
             maps = torch.stack([values @ slope.mean(dim=0) for slope in slopes]).relu().cpu().numpy()
             side = round(maps.shape[1] ** 0.5)
