@@ -19,6 +19,8 @@ from unskew.results.output import check_folder
 from unskew.results.portable import portable
 from unskew.stored import load_task
 from unskew.workflow.checks import read_bounds
+from unskew.workflow.measure import find_measures
+from unskew.workflow.measuring import measure_model
 from unskew.workflow.run import Run, as_list
 from unskew.workflow.subject import fix_files
 
@@ -31,17 +33,19 @@ class Job:
     def __init__(self, verb: str, given: Mapping[str, Any]) -> None:
         self._given, self.task = given, load_task(given["task"], given["read"])
         self.kind = registry.kind(self.task.kind)
-        options = registry.own_options(self.task.kind, verb, given["options"])
+        options, figures = registry.own_options(self.task.kind, verb, given["options"]), self.kind.figures
         self.run = Run(
             **{name: given[name] for name in ("model", "split", "limit", "seed", "uses", "against") if name in given},
             hardware=Hardware.of(given["device"], given["precision"], given.get("ray")),
             options=options,
+            measures=find_measures(given.get("measure"), self.task, figures.under + figures.over),
         )
         if "method" in given:
             self.run = replace(self.run, methods=self._methods(verb, as_list(given["method"])))
         if "predictions" in options and self.run.model is not None:
             raise UnskewError("Give either a model or predictions, not both.")
-        self._bounds = read_bounds(self.kind.figures, given.get("fail_under"), given.get("fail_over"))
+        own = [measure.name for measure in self.run.measures]
+        self._bounds = read_bounds(figures, given.get("fail_under"), given.get("fail_over"), own)
         if given["output"] is not None:
             models = fix_files(self.run.model) if verb == "fix" else [self.run.model, self.run.against]
             check_folder(Path(given["output"]), verb, [given["task"], given["data"], *models, *_files_in(options)])
@@ -71,10 +75,12 @@ class Job:
         return dataset
 
     def finish(self, result: AnyResult, dataset: Dataset | None) -> AnyResult:
-        """Add the checks and the account, and save the result if the user gave a folder."""
-        more: dict[str, Any] = {}
+        """Add an audit's own measures, the checks and the account, and save the result if the user gave a folder."""
+        measured = measure_model(self.task, self.run, result.samples) if result.verb == "audit" else result.measures
+        more: dict[str, Any] = {"measures": measured}
         if self._bounds:
-            more["checks"] = [bound.check(getattr(result, "scores", None), self.task) for bound in self._bounds]
+            scores = getattr(result, "scores", None)
+            more["checks"] = [bound.check(scores, self.task, measured) for bound in self._bounds]
         if dataset is not None:
             split = result.provenance.split
             more["provenance"] = result.provenance.model_copy(update={"split": split and dataset.split_name(split)})

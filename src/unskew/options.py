@@ -104,6 +104,9 @@ EmbedImages = Annotated[bool, Option("Put the example images' pixels into the re
 Uses = Annotated[
     Level | None, Option("What fitting may see. The default is the most that the data offers.", None, Level)
 ]
+Measure = Annotated[
+    Any, repeated("Also report your own measure: an installed one, or one such as sklearn.metrics:accuracy_score.")
+]
 FailUnder = Annotated[Bounds, repeated("Fail, with exit status 3, if an accuracy or recall is under N.", "[FIGURE=]N")]
 FailOver = Annotated[Bounds, repeated("Fail, with exit status 3, if a gap or bias is over N.", "[FIGURE=]N")]
 Overwrite = Annotated[bool, Option("Replace the output even if it was edited. An input is never replaced.", None, bool)]

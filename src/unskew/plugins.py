@@ -3,7 +3,7 @@
 from importlib.metadata import entry_points
 from typing import Any, Literal
 
-from unskew.errors import UnskewError, first_line
+from unskew.errors import UnskewError, first_line, listing
 
 Group = Literal["methods", "measures", "models"]
 
@@ -14,7 +14,10 @@ def installed(group: Group) -> list[str]:
 
 def load_plugin(group: Group, name: str) -> Any:
     """The object that is installed under this name, or None if there is none."""
-    for entry in entry_points(group=f"unskew.{group}", name=name):
+    entries = entry_points(group=f"unskew.{group}", name=name)
+    if len(targets := sorted({entry.value for entry in entries})) > 1:
+        raise UnskewError(f"Several plug-ins are installed as {name}: {listing(targets)}. Uninstall or rename one.")
+    for entry in entries:
         try:
             return entry.load()
         except Exception as error:  # a stranger's package can fail in any way

@@ -1,18 +1,22 @@
 """Every name that `import unskew` offers, apart from the verbs. It is imported when one of them is first used."""
 
 from unskew.kinds.classify.classifier import Classifier
+from unskew.kinds.classify.measures import Labels
 from unskew.kinds.classify.methods.base import ClassifyMethod
 from unskew.kinds.classify.result import ClassifyAudit, ClassifyComparison, ClassifyFix
-from unskew.kinds.detect.methods.base import DetectMethod, Shifts
+from unskew.kinds.detect.methods.base import Detections, DetectMethod, Shifts
 from unskew.kinds.detect.result import DetectAudit, DetectComparison, DetectFix
 from unskew.kinds.search.methods.base import QueryMap, SearchMethod
 from unskew.kinds.search.result import SearchAudit, SearchComparison, SearchFix
+from unskew.models.own import Detector, Encoder
 from unskew.predictor import Predictor
 from unskew.results.base import Result
+from unskew.results.measured import Figure, Measured, MeasureScores
 from unskew.results.records import FitReport
+from unskew.stats.bias_vl import Truth
 from unskew.stored import load, load_task
 from unskew.tracing.result import Trace
-from unskew.workflow.method import Evidence, Fit
+from unskew.workflow.method import Evidence, Fit, TooLittleEvidence
 
 Audit = ClassifyAudit | DetectAudit | SearchAudit
 Fix = ClassifyFix | DetectFix | SearchFix
@@ -20,7 +24,8 @@ Comparison = ClassifyComparison | DetectComparison | SearchComparison
 
 __all__ = [
     "Audit", "Classifier", "ClassifyAudit", "ClassifyComparison", "ClassifyFix", "ClassifyMethod", "Comparison",
-    "DetectAudit", "DetectComparison", "DetectFix", "DetectMethod", "Evidence", "Fit", "FitReport", "Fix", "Predictor",
-    "QueryMap", "Result", "SearchAudit", "SearchComparison", "SearchFix", "SearchMethod", "Shifts", "Trace", "load",
-    "load_task",
+    "DetectAudit", "DetectComparison", "DetectFix", "DetectMethod", "Detections", "Detector", "Encoder", "Evidence",
+    "Figure", "Fit", "FitReport", "Fix", "Labels", "MeasureScores", "Measured", "Predictor", "QueryMap", "Result",
+    "SearchAudit", "SearchComparison", "SearchFix", "SearchMethod", "Shifts", "TooLittleEvidence", "Trace", "Truth",
+    "load", "load_task",
 ]  # fmt: skip

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from PIL import Image
@@ -12,11 +13,14 @@ from safetensors.numpy import load
 from unskew.arrays import Arrays, Floats, Ints
 from unskew.data.images import ImageSet
 from unskew.engine.progress import progress
+from unskew.engine.runtime import MAX_THREADS, inference
 from unskew.engine.session import Session
 from unskew.engine.worker import ImageWork, in_batches
 from unskew.errors import UnskewError
-from unskew.models.base import DualEncoder, ModelSource
+from unskew.models.base import DualEncoder, ModelSource, changed_under_fingerprint, fixed_image
+from unskew.models.closed_set import Head
 from unskew.models.encoders import find_encoder
+from unskew.options import BEST_AT_HAND, Hardware
 
 if TYPE_CHECKING:
     import torch
@@ -27,10 +31,15 @@ _TEXT_BATCH = {"cpu": 64, "accelerator": 1024}
 # In reduced precision a large JPEG is decoded at this many times the model's resolution or more. Close calls are
 # redone in float32, which decodes every pixel.
 _OVERSAMPLING = 3
+_OWN_IMAGE_BATCH = 32
+_SAME_MODEL = 0.03
 
 
 class Embeddings(Protocol):
-    """Where methods and measures get embeddings from. They have unit length, and are float32."""
+    """Where methods and measures get embeddings from. They are float32, and have unit length.
+
+    An ordinary classifier's image embeddings are only about that long, and its `texts` raises `NotOffered`.
+    """
 
     @property
     def logit_scale(self) -> float:
@@ -52,6 +61,28 @@ class Embeddings(Protocol):
 
 class Embedder(Session[DualEncoder]):
     """`Embeddings` from a model, through the cache."""
+
+    def __init__(self, source: ModelSource[DualEncoder], hardware: Hardware = BEST_AT_HAND) -> None:
+        super().__init__(source, source.runs_on(hardware))
+        if source.access == "outputs":
+            # This also settles that images and texts have one width, before either comes from the cache.
+            now, cached = self.worker.call(_probe, exact=True), self.remember("probe", _probe, exact=True)
+            if not same_outputs(cached["rows"], now["rows"]):
+                raise changed_under_fingerprint(source.name)
+
+    @cached_property
+    def head(self) -> Head | None:
+        """The labels and the last layer of an ordinary classifier. None for a model that reads text."""
+        if self.source.access != "labels":
+            return None
+
+        def layer(model: Any, _: torch.dtype) -> Arrays:
+            return {"weight": model.head.weight, "bias": model.head.bias}
+
+        def labels(model: Any) -> Any:
+            return model.head.labels
+
+        return Head(self.remember_json("labels", labels), **self.remember("last layer", layer, exact=True))
 
     @property
     def is_rounded(self) -> bool:
@@ -94,13 +125,19 @@ class Embedder(Session[DualEncoder]):
         import torch
 
         encode, pins = model.image_encoder(dtype), self.runtime.device.startswith("cuda")
-        side = max(model.prepare(Image.new("RGB", (64, 64))).shape[-2:])
         # Half the bytes, where the model has already rounded more than this does.
         kept = torch.float32 if dtype == torch.float32 else torch.float16
+
+        def compute(pixels: Any) -> list[Arrays]:
+            return [{"embedding": row} for row in encode(pixels).to(kept).cpu().numpy()]
+
+        if self.source.access == "outputs":
+            return ImageWork(lambda image, _: image, compute, _OWN_IMAGE_BATCH, self._most_threads)
+        side = max(model.prepare(Image.new("RGB", (64, 64))).shape[-2:])
         return ImageWork(
             prepare=lambda image, _: model.prepare(image),
             collate=lambda rows: torch.stack(rows).pin_memory() if pins else torch.stack(rows),
-            compute=lambda pixels: [{"embedding": row} for row in encode(pixels).to(kept).cpu().numpy()],
+            compute=compute,
             batch_size=_IMAGE_BATCH[self._kind],
             enough_pixels=None if dtype == torch.float32 else _OVERSAMPLING * side,
         )
@@ -113,7 +150,9 @@ class Embedder(Session[DualEncoder]):
             batches = in_batches(distinct, size)
             parts = []
             with progress("Encoding texts", len(distinct)) as advance:
-                for part in self.runtime.run(batches, lambda batch: batch, lambda batch: encode(batch).cpu().numpy()):
+                for part in self.runtime.run(
+                    batches, list, lambda some: encode(some).cpu().numpy(), self._most_threads
+                ):
                     parts.append(part)
                     advance(len(part))
             return {"embeddings": np.concatenate(parts)}
@@ -128,8 +167,25 @@ class Embedder(Session[DualEncoder]):
         return embeddings
 
     @property
+    def _most_threads(self) -> int:
+        """A user's own model need not be safe to call from several threads."""
+        return 1 if self.source.access == "outputs" else MAX_THREADS
+
+    @property
     def _kind(self) -> str:
         return "cpu" if self.runtime.on_cpu else "accelerator"
 
     def _not_finite(self, what: str) -> UnskewError:
         return UnskewError(f"The model {self.source.name} gives no finite embedding for {what}. Check its weights.")
+
+
+def same_outputs(first: Floats, second: Floats) -> bool:
+    """Whether two models' rows of outputs for the same inputs differ by no more than rounding."""
+    allowed = _SAME_MODEL * np.linalg.norm(first, axis=1)
+    return first.shape == second.shape and bool((np.linalg.norm(first - second, axis=1) <= allowed).all())
+
+
+def _probe(model: DualEncoder, dtype: torch.dtype) -> Arrays:
+    with inference():
+        rows = model.image_encoder(dtype)([model.prepare(fixed_image())]), model.text_encoder(dtype)(["a photo"])
+    return {"rows": np.concatenate(rows)}

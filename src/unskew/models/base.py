@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal, NoReturn, Protocol, TypeAlias, TypeVar
+
+import numpy as np
 
 from unskew.errors import UnskewError
 from unskew.models.circuit import Chain
+from unskew.options import Hardware
 
 if TYPE_CHECKING:
     import torch
@@ -21,6 +24,14 @@ Model_co = TypeVar("Model_co", covariant=True)
 
 DEFAULT_TAG = "default"
 """In `ARCHITECTURE:TAG:CHECKPOINT`, open_clip's default preprocessing, which training from scratch uses."""
+PLUGIN = "plugin:"
+"""Goes before the name of a model that is installed under the entry point unskew.models."""
+
+Access = Literal["whole", "outputs", "labels"]
+
+
+class NotOffered(UnskewError):
+    """The model lacks what some work needs, such as layers to trace or a text encoder. `compare` goes on without it."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,21 @@ class ModelSource(Generic[Model_co]):
     """A hash of the weights, the configuration, the preprocessing and the tokenizer."""
     revision: str | None = None
     in_memory: bool = False
-    """A live object can carry hooks and patches that no hash sees, so its outputs are never stored."""
+    """A live object can carry hooks and patches that no hash sees, so its outputs are never stored.
+
+    A user's own encoder or detector counts as one unless it vouches for itself with a fingerprint.
+    """
+    access: Access = "whole"
+    """`whole` where its layers can be traced and tuned. Otherwise only its outputs can be had: `outputs` is a user's
+    own encoder or detector, and `labels` an ordinary classifier or detector, which reads no text."""
+
+    def runs_on(self, asked: Hardware) -> Hardware:
+        """Only a model whose layers are known is rounded, and a user's own chooses its device for itself."""
+        if self.access == "outputs" and asked.ray:
+            raise UnskewError(f"The model {self.name} is your own, and runs only in this process. Leave out --ray.")
+        if self.access == "whole":
+            return asked
+        return replace(asked, precision="float32", device="cpu" if self.access == "outputs" else asked.device)
 
     @property
     def address(self) -> str:
@@ -47,7 +72,7 @@ def address_of(name: str, revision: str | None) -> str:
     in a fix from 0.2.1 or earlier did. The address says so, since that name alone may now get other preprocessing.
     """
     architecture, _, rest = name.partition(":")
-    if rest and Path(rest).is_file() and not Path(name).exists():
+    if rest and not name.startswith(PLUGIN) and Path(rest).is_file() and not Path(name).exists():
         return f"{architecture}:{DEFAULT_TAG}:{rest}"
     return f"{name}@{revision}" if revision and ":" not in name else name
 
@@ -62,7 +87,10 @@ class TunablePrompts:
 
 
 class DualEncoder(Protocol):
-    """Embeds images and texts in one space. Embeddings have unit length and are float32."""
+    """Embeds images and texts in one space. Embeddings have unit length and are float32.
+
+    An ordinary classifier passes for one that has no text: see `ClosedSetClassifier`.
+    """
 
     @property
     def logit_scale(self) -> float: ...
@@ -82,6 +110,39 @@ class DualEncoder(Protocol):
         """`text_encoder`, with its sites, which line up between two lists of the same `layout`."""
 
     def layout(self, texts: Sequence[str]) -> list[int]: ...
+
+
+class WithoutLayers:
+    """The refusals of a model whose access is not `whole`."""
+
+    def text_encoder(self, dtype: torch.dtype) -> Callable[[Sequence[str]], Tensor]:
+        raise NotOffered(
+            "This model has a fixed list of labels and reads no text, which a search and a fix from text both need. "
+            "Use a CLIP or SigLIP model, or fix a classifier from labelled images with --uses labels."
+        )
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise NotOffered(
+            "This model gives only its outputs, and a trace or a tuned prompt needs its layers. For those, use a model "
+            "of a built-in family such as CLIP or OWL-ViT."
+        )
+
+    tunable_prompts = image_chain = text_chain = layout = prompts = circuit = select = _refuse
+
+
+def changed_under_fingerprint(name: str) -> UnskewError:
+    return UnskewError(
+        f"The model {name} gives other outputs than it did with the same fingerprint, so the cache cannot be trusted. "
+        "Change its fingerprint, and turn off anything random in it such as dropout."
+    )
+
+
+def fixed_image() -> Image:
+    """Stored fixes hold their model's output for this image, so it never changes."""
+    from PIL.Image import fromarray
+
+    rows, columns = np.mgrid[:256, :256]
+    return fromarray(np.stack([rows, columns, (rows + columns) // 2], axis=-1).astype(np.uint8))
 
 
 def on_device(pixels: Pixels, device: torch.device) -> Tensor:

@@ -15,6 +15,7 @@ from unskew.report.account import account_lines, account_sections
 from unskew.report.html import render
 from unskew.report.parts import Cell, Example, Gallery, Report, Row, Section, Table
 from unskew.results.fixed import FixedModel
+from unskew.results.measured import Measured, measure_sections
 from unskew.results.output import REPORT, RESULT, SAMPLES, csv_bytes, write_folder
 from unskew.results.portable import portable
 from unskew.results.records import Check, FitReport, Provenance, provenance_section
@@ -32,6 +33,8 @@ class Result(BaseModel):
     kind: str
     verdict: str = ""
     notes: list[str] = []
+    measures: list[Measured] = []
+    """What the functions given as `measure=` found. A comparison has an entry for each function and method."""
     provenance: Provenance
     account: Account = Field(default_factory=Account)
     samples: InstanceOf[pd.DataFrame] = Field(default_factory=pd.DataFrame, exclude=True, repr=False)
@@ -69,7 +72,13 @@ class Result(BaseModel):
             byline=" · ".join(filter(None, ["unskew", source.model, source.method])),
             verdict=self.verdict,
             notes=self.notes,
-            sections=[*bounds, *self.own_sections(), *account_sections(self.account), provenance_section(source)],
+            sections=[
+                *bounds,
+                *self.own_sections(),
+                *measure_sections(self.measures),
+                *account_sections(self.account),
+                provenance_section(source),
+            ],
             account=account_lines(self.account),
             checks=checks,
         )

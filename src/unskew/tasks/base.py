@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import Annotated, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, StringConstraints, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, StringConstraints, model_validator
 
 from unskew.arrays import UNKNOWN
 from unskew.errors import did_you_mean, listing
@@ -13,6 +13,8 @@ from unskew.text import canonical
 MAX_TEXT_LENGTH = 1000
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_TEXT_LENGTH)]
+ModelLabels = dict[Text, Annotated[list[Text | Annotated[StrictInt, Field(ge=0)]], Field(min_length=1)]]
+"""For a model with a fixed list of labels: the names or numbers of those that stand for each of a task's classes."""
 
 
 class Strict(BaseModel):
@@ -36,6 +38,8 @@ class BaseTask(Strict):
 
     needs_annotations: ClassVar[bool] = False
     """Whether its data is a folder of annotated objects, and not a table of labels."""
+    has_one_label: ClassVar[bool] = False
+    """Whether each row of a result's samples has one true `label` and one `prediction`."""
     kind: str
     name: Text = "task"
     columns: dict[Text, dict[Text, list[Text]]]

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from unskew.data.dataset import Dataset
 from unskew.errors import UnskewError, listing
 from unskew.options import BEST_AT_HAND, Hardware, Level, Precision, Split
+from unskew.workflow.measure import Measure
 from unskew.workflow.method import AnyMethod
 
 
@@ -26,6 +27,8 @@ class Run:
     uses: Level | None = None
     against: Any = None
     """A second model to compare with."""
+    measures: tuple[Measure, ...] = ()
+    """The user's own, to report beside the kind's."""
 
     def __post_init__(self) -> None:
         require_choice("split", self.split, get_args(Split))

@@ -7,26 +7,22 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
-from PIL import Image
 
 from unskew.arrays import Floats
 from unskew.data.images import ImageRef, ImageSet
 from unskew.data.paths import user_path
 from unskew.data.walking import walk
-from unskew.engine.embedding import Embedder
+from unskew.engine.embedding import Embedder, same_outputs
 from unskew.engine.reading import read_images
 from unskew.engine.session import Session
 from unskew.errors import UnskewError
-from unskew.models.base import ModelSource, address_of
+from unskew.models.base import ModelSource, address_of, fixed_image
 from unskew.models.encoders import find_encoder
 from unskew.options import DEFAULT_ENCODER, Hardware
 from unskew.results.fixed import Base, FixedModel
 from unskew.results.output import FILES, MODEL, RESULT
 from unskew.results.replacing import record_of
 from unskew.results.whereabouts import split_local
-
-_SAME_MODEL = 0.03
-
 
 AnySession = TypeVar("AnySession", bound=Session[Any])
 
@@ -41,9 +37,11 @@ class Subject(ABC, Generic[AnySession]):
         self.fixed = as_fixed(model, self.kind)
         model = _base_of(self.fixed, base) if self.fixed else self.default_model if model is None else _expanded(model)
         self.session = self.start(model, hardware)
-        self.live_base = model if self.session.source.in_memory else None
+        self.live_base = None if isinstance(model, str) else model
         """The user's own object, where the base model is one."""
-        if self.fixed is not None and self.session.source.fingerprint != self.fixed.manifest.base.fingerprint:
+        source = self.session.source
+        # A user's own model may have no fingerprint, or one that was not changed with it.
+        if self.fixed and (source.access == "outputs" or source.fingerprint != self.fixed.manifest.base.fingerprint):
             self._require_same_outputs(self.fixed.arrays["signature"])
 
     @abstractmethod
@@ -60,10 +58,8 @@ class Subject(ABC, Generic[AnySession]):
 
     @property
     def base(self) -> Base:
-        source = self.session.source
-        return Base(
-            name=source.name, revision=source.revision, fingerprint=source.fingerprint, in_memory=source.in_memory
-        )
+        source, in_memory = self.session.source, self.live_base is not None
+        return Base(name=source.name, revision=source.revision, fingerprint=source.fingerprint, in_memory=in_memory)
 
     def about_fix(self) -> dict[str, Any]:
         """The provenance's fields on the fix, if there is one."""
@@ -76,8 +72,7 @@ class Subject(ABC, Generic[AnySession]):
 
     def _require_same_outputs(self, stored: Floats) -> None:
         """Other files can hold the same model, as after a conversion, so where the hashes differ its outputs decide."""
-        now, allowed = self.signature(), _SAME_MODEL * np.linalg.norm(stored, axis=1)
-        if stored.shape != now.shape or (np.linalg.norm(stored - now, axis=1) > allowed).any():
+        if not same_outputs(stored, self.signature()):
             raise UnskewError(
                 f"This fix was made for other weights than {self.session.source.name} has now, and would give wrong "
                 "answers. Restore those weights, or run `unskew fix` again."
@@ -93,7 +88,8 @@ class EncoderSubject(Subject[Embedder]):
         return Embedder(find_encoder(model), hardware)
 
     def signature(self) -> Floats:
-        return np.concatenate([self.session.images(signature_image(), exact=True), self.session.texts(["a photo"])])
+        image = self.session.images(signature_image(), exact=True)
+        return image if self.session.head else np.concatenate([image, self.session.texts(["a photo"])])
 
 
 def as_fixed(model: Any, kind: str | None = None) -> FixedModel | None:
@@ -152,9 +148,7 @@ def model_files(source: ModelSource[Any]) -> Iterator[Path]:
 
 
 def signature_image() -> ImageSet:
-    rows, columns = np.mgrid[:256, :256]
-    pixels = np.stack([rows, columns, (rows + columns) // 2], axis=-1).astype(np.uint8)
-    return read_images([ImageRef("signature", Image.fromarray(pixels))])
+    return read_images([ImageRef("signature", fixed_image())])
 
 
 def seen_by_fits(subjects: Iterable[Subject[Any]], digests: list[bytes]) -> list[str]:

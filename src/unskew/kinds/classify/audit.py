@@ -14,6 +14,7 @@ from unskew.kinds.classify.close_calls import decide
 from unskew.kinds.classify.discovery import Proposal, propose
 from unskew.kinds.classify.measures import score
 from unskew.kinds.classify.model import ClassifySubject
+from unskew.kinds.classify.own_head import other_labels_note
 from unskew.kinds.classify.predictions import read_predictions, with_row_names
 from unskew.kinds.classify.result import ClassifyAudit, audit_verdict, discovery_sentence
 from unskew.kinds.classify.samples import Samples, score_columns
@@ -37,14 +38,17 @@ def audit(task: ClassifyTask, dataset: Dataset, run: Run) -> ClassifyAudit:
         (answers,) = decided.answers
         predictions = answers.classes
         exact = decided.in_float32 == len(images)
-        proposals = None if samples.labels.attributes else _discover(embedder, samples, predictions, exact)
+        # Attributes are discovered by their texts, which an ordinary classifier cannot read.
+        head = embedder.head
+        proposals = None if samples.labels.attributes or head else _discover(embedder, samples, predictions, exact)
+        on_labels = other_labels_note(task, head, embedder, images) if head and not subject.fixed else []
     scores = score(samples.labels, predictions, samples.train)
     return ClassifyAudit(
         verdict=audit_verdict(scores)
         + ("" if proposals is None else discovery_sentence(proposals))
         + subject.seen_sentence(images.digests),
         proposals=proposals or [],
-        notes=samples.notes(scores, images.digests) + copies_note(dataset, run.split, images),
+        notes=samples.notes(scores, images.digests) + on_labels + copies_note(dataset, run.split, images),
         scores=scores,
         samples=samples.table(predictions, **score_columns(task.classes, answers)),
         examples={scores.worst.name: samples.errors(scores.worst, predictions, answers.confidence)},

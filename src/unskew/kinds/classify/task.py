@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from unskew.errors import did_you_mean
-from unskew.tasks.base import BaseTask, Strict, Text
+from unskew.tasks.base import BaseTask, ModelLabels, Strict, Text
 from unskew.text import spoken
 
 MAX_COMBINATIONS = 20_000
@@ -36,10 +36,12 @@ class TodSettings(Strict):
 
 
 class ClassifyTask(BaseTask):
+    has_one_label = True
     kind: Literal["classify"] = "classify"
     prompt: Text = "A photo of a"
     target: Text
     details: dict[Text, list[Text]] = {}
+    model_labels: ModelLabels = {}
     tod: TodSettings = TodSettings()
 
     @property

@@ -16,8 +16,9 @@ from unskew.engine.runtime import inference
 from unskew.engine.session import Session
 from unskew.engine.worker import ImageWork
 from unskew.errors import UnskewError
+from unskew.kinds.detect.outputs import from_outputs, plain_texts
 from unskew.kinds.detect.remedy import NO_REMEDY, Remedy, Wording
-from unskew.models.base import ModelSource
+from unskew.models.base import ModelSource, NotOffered
 from unskew.models.circuit import Circuit
 from unskew.models.detectors import find_detector
 from unskew.models.detectors.base import Dense, Detector, DetectorSource, ImageFeatures
@@ -39,7 +40,7 @@ _MODEL, _FIX = 0, 1
 
 class Finder(Session[Detector]):
     def __init__(self, source: DetectorSource, hardware: Hardware = BEST_AT_HAND) -> None:
-        self.family = source.family
+        self.family, hardware = source.family, source.model.runs_on(hardware)
         unchecked = hardware.precision == "auto" and not source.family.reduced_precision
         super().__init__(source.model, replace(hardware, precision="float32") if unchecked else hardware)
 
@@ -49,6 +50,8 @@ class Finder(Session[Detector]):
 
     def texts(self, wording: Wording) -> list[str]:
         """The prompts as the model reads them."""
+        if not self.family.reads_prompts:
+            return plain_texts(self.family, wording)
 
         def compute(model: Detector) -> list[str]:
             return [text for prompt in wording.prompts(model) for text in prompt.texts]
@@ -66,8 +69,18 @@ class Finder(Session[Detector]):
           side by side with their `widths`;
         - the `seconds` that the model took, and those that the fix added.
 
-        An image with a score that rounding could have moved across `threshold` is run again in float32.
+        An image with a score that rounding could have moved across `threshold` is run again in float32. A model
+        that gives only its outputs has no `means` or `widths`, and its `subject` is its own features or its scores.
         """
+        if not self.family.reads_prompts:
+            if remedy.key is not None:
+                raise NotOffered(
+                    f"This fix changes a detector's layers, and {self.source.name} gives only its outputs."
+                )
+            most = _most_detections(len(wording.phrases))
+            return [
+                _shifted(each, remedy) for each in from_outputs(self, self.family, images, wording, most, _MOST_THREADS)
+            ]
         found = self._run(images, wording, remedy, exact=False)
         # With very many classes that would be every image, and their errors average out.
         band = _CLOSE_CALL.get(self.runtime.precision, 0) if len(wording.phrases) < _MANY_CLASSES else 0
@@ -175,12 +188,15 @@ def _subjects(parts: Sequence[Dense], subject: int | None) -> torch.Tensor:
     return (logits.softmax(dim=1)[:, None] @ dense.embeddings.float())[:, 0]
 
 
+def _most_detections(classes: int) -> int:
+    return _MOST_DETECTIONS if classes < _MANY_CLASSES else _MOST_WITH_MANY_CLASSES
+
+
 def _gather(model: Detector, parts: Sequence[Dense], image: int) -> Arrays:
     """One image's results from each of the prompts that the classes were split over."""
     import torch
 
-    classes = sum(dense.logits.shape[-1] for dense in parts)
-    most = _MOST_DETECTIONS if classes < _MANY_CLASSES else _MOST_WITH_MANY_CLASSES
+    most = _most_detections(sum(dense.logits.shape[-1] for dense in parts))
     rows, first = [], 0
     for dense in parts:
         logits, boxes = dense.logits[image], dense.boxes[image]

@@ -29,6 +29,10 @@ class Family:
     """Whether reduced precision has been checked on real weights, and so may be the default."""
     accelerator_batch: int = 1
     """1 where padding to a batch's size would change an image's result."""
+    reads_prompts: bool = True
+    """False for a detector that is asked for bare class names, or for nothing."""
+    labels: tuple[str, ...] = ()
+    """All its classes, if it knows only a fixed list."""
 
 
 @dataclass(frozen=True)
