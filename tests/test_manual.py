@@ -31,6 +31,13 @@ def blocks(page):
     return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def label_as_a_person_would(file):
+    picked, truth = pd.read_csv(file), pd.read_csv("photos.csv", index_col="path")
+    picked.assign(**{column: picked.path.map(truth[column]) for column in ("shape", "colour")}).to_csv(
+        file, index=False
+    )
+
+
 @pytest.fixture
 def stand_ins(tmp_path, monkeypatch, model, detector, small_glip_inputs):
     """Fills the working folder, and gives what to write in place of the names that would need a network."""
@@ -38,6 +45,8 @@ def stand_ins(tmp_path, monkeypatch, model, detector, small_glip_inputs):
     table = tiny.save_shapes(tmp_path / "shapes", per_group=(3, 3, 5))
     frame = pd.read_csv(table).assign(path=lambda rows: f"{table.parent}/" + rows.path)
     frame.to_csv("photos.csv", index=False)
+    unlabelled = {column: frame[column].where(frame.split == "test") for column in ("shape", "colour")}
+    frame.assign(**unlabelled).to_csv("pool.csv", index=False)
     Path("task.toml").write_text(tiny.TASK)
     shards.save_tars(table, tmp_path / "shards")
     for folder in ("new/photos", "some/folder", "birds", "fairface"):
@@ -94,6 +103,8 @@ def test_the_examples_run(page, stand_ins, command):
             for line in re.findall(r"(?:^|&& )unskew (.*)", code, re.MULTILINE):
                 status, printed = command(*shlex.split(line, comments=True))
                 assert status in ((0, 3) if "--fail-" in line else (0,)), f"{line}\n{printed}"
+                if line.startswith("pick "):
+                    label_as_a_person_would(re.search(r"-o (\S+)", line)[1])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,6 +8,7 @@ from unskew.api import compare as compare
 from unskew.api import describe as describe
 from unskew.api import fix as fix
 from unskew.api import init as init
+from unskew.api import pick as pick
 from unskew.api import predict as predict
 from unskew.api import trace as trace
 from unskew.errors import UnskewError as UnskewError
@@ -28,5 +29,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    verbs = "audit", "compare", "describe", "fix", "init", "predict", "trace"
+    verbs = "audit", "compare", "describe", "fix", "init", "pick", "predict", "trace"
     return sorted([*verbs, "UnskewError", *import_module("unskew.public").__all__])

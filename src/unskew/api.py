@@ -141,6 +141,39 @@ def compare(
     return cast("Comparison", job.finish(job.kind.compare(job.task, dataset, job.run), dataset))
 
 
+def pick(
+    task: o.Task,
+    data: o.Data,
+    *,
+    count: Annotated[int, Option("How many images to pick.", "N", int)] = 10,
+    output: Annotated[
+        o.PathInput | None, Option("The CSV file to write. Its page goes beside it.", "FILE", Path, required=True)
+    ] = None,
+    read: o.Read = None,
+    model: o.Model = None,
+    limit: Annotated[int | None, Option("Choose among a seeded sample of N unlabelled images.", "N", int)] = None,
+    seed: o.Seed = 0,
+    device: o.Device = "auto",
+    precision: o.Rounding = "auto",
+    ray: o.Ray = None,
+    embed_images: Annotated[bool, Option("Put the images' pixels into the page.", parsed_as=bool)] = False,
+    overwrite: o.Overwrite = False,
+    **options: Any,
+) -> "pd.DataFrame":
+    """Choose the images most worth labelling next, and write a table and a page to label them in.
+
+    In Python it returns the table. Once that is filled in, give it to `fix` or the next `pick` as one of `labels`.
+    """
+    given = dict(locals())
+    job = _job("pick", given | {"output": None})  # the output is no result's folder
+    from unskew.workflow.picking import Picking
+
+    if job.kind.pick is None:
+        raise UnskewError(f"`pick` does not take a task of kind {job.task.kind!r}.")
+    picking = Picking(given, list(job.task.columns))
+    return picking.finish(job.kind.pick(job.task, job.read_data(), job.run, count))
+
+
 def predict(
     fixed: Annotated[Any, Option("A folder that fix wrote.", "DIR", Path, positional=True)],
     images: Annotated[Any, Option("Folders are searched to any depth.", "IMAGE_OR_FOLDER...", list[Path], True)],

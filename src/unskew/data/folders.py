@@ -1,4 +1,4 @@
-"""Class folders: [split/]class/[attribute/...]image."""
+"""Class folders: [split/]class/[attribute/...]image. A folder whose images are in no classes is unlabelled data."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +24,8 @@ def read(folder: Path, task: BaseTask | None, reading: Reading, account: Account
     unwanted = {file for file in images if ignored & set(map(canonical, file.parts))} if ignored else set()
     loose = [file for file in images if len(file.parts) == 1 and file not in unwanted]
     paths = [file for file in images if len(file.parts) > 1 and file not in unwanted]
+    if task is not None and not task.needs_annotations and not _are_sorted(paths, task, reading):
+        paths, loose = sorted(paths + loose), []
     if not paths:
         return None
     if len(loose) >= len(paths):
@@ -49,11 +51,19 @@ def read(folder: Path, task: BaseTask | None, reading: Reading, account: Account
         account.remark(
             f"The folders {listing(level, most=4)} name no column of the task, so their images are taken together."
         )
-    account.read(Source(str(folder), "class folders", len(paths), "image", columns=levels))
+    read_as = "class folders" if levels else "images without labels"
+    account.read(Source(str(folder), read_as, len(paths), "image", columns=levels))
     dataset = Dataset.from_table(Table(legible(f"The folders of {folder}"), frame), folder)
     return replace(
         dataset, partial=True, account=account, on_disk={legible(name): name for name in names if legible(name) != name}
     )
+
+
+def _are_sorted(paths: list[Path], task: BaseTask, reading: Reading) -> bool:
+    """Whether any of these images lies in a folder that is named after a split or after one of the task's values."""
+    values = {value for column in task.columns for value in task.spellings(column)}
+    names = {legible(name) for folder in {path.parent for path in paths} for name in folder.parts}
+    return any(canonical(name) in values or split_of(name, reading) is not None for name in names)
 
 
 def _column_for(cells: set[str], taken: list[str], task: BaseTask | None, reading: Reading) -> str | None:

@@ -14,6 +14,7 @@ from unskew.data.dataset import Dataset
 from unskew.data.locate import Finder
 from unskew.data.path_cells import OTHER_IMAGE_COLUMNS, PATH_COLUMNS, name_images, spread
 from unskew.data.paths import images_folder
+from unskew.data.picked import folder_of_picked, is_picked_table
 from unskew.data.split_lists import with_listed_splits
 from unskew.data.split_names import is_ignored, split_name, split_of, wants_no_splits
 from unskew.data.table import SPLIT_COLUMNS, TABLE_SUFFIXES, Table, join, read_table, table_format
@@ -37,8 +38,7 @@ def from_table(table: Table, root: Path, task: BaseTask | None, reading: Reading
         account.remark(f"Each image's {column} is whichever of the columns {listing(columns)} holds 1.")
     if table.encoding and not reading.encoding:
         account.remark(f"{table.origin} was read as {table.encoding}. --read encoding=NAME names another encoding.")
-    if reading.images is not None:
-        root = images_folder(root, reading.images)
+    root = (folder_of_picked(table) or root) if reading.images is None else images_folder(root, reading.images)
     return replace(Dataset.from_table(table, root, table.path_column(reading.path)), account=account)
 
 
@@ -244,9 +244,9 @@ def tables_in(folder: Path, depth: int = 0) -> list[Path]:
 
 
 def is_ours(table: Table) -> bool:
-    """Whether it is the samples.csv of a result, or the output of `predict`."""
+    """Whether it is the samples.csv of a result, or the output of `predict` or `pick`."""
     columns, file = set(table.columns), Path(table.origin)
-    if file.name == "samples.csv" and file.with_name("result.json").exists():
+    if is_picked_table(table) or (file.name == "samples.csv" and file.with_name("result.json").exists()):
         return True
     scored = "confidence" in columns and any(column.startswith("score_") for column in columns)
     return {"path", "label"} <= columns and (scored or {"prediction", "correct"} <= columns)

@@ -20,6 +20,8 @@ def without_repeats(dataset: Dataset, task: BaseTask) -> Dataset:
     rows = dataset.take(positions)
     _, firsts, image = np.unique(ids[positions], return_index=True, return_inverse=True)
     for column in task.columns:
+        if rows.table.find(task.source(column).column or column, column) is None:
+            continue  # whether the data may lack a column is for the verb to say
         labels = rows.labels(task, column)
         if len(differing := np.flatnonzero(labels != labels[firsts[image]])):
             first, second, values = firsts[image[differing[0]]], differing[0], [*task.values(column), "blank"]

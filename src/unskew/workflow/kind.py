@@ -15,6 +15,7 @@ from unskew.tasks.base import BaseTask
 from unskew.tasks.reading import Reading
 from unskew.workflow.checks import Figures
 from unskew.workflow.method import Methods
+from unskew.workflow.picking import Picks
 from unskew.workflow.run import Run
 from unskew.workflow.subject import Subject
 from unskew.workflow.trial import Trial
@@ -67,3 +68,5 @@ class Kind(Generic[Task]):
     describe: Callable[..., Task] | None = None
     draft: Callable[[Dataset | None, Reading, Mapping[str, Any]], str | None] | None = None
     """A first task file for `init`, or None if the data is not of this kind."""
+    pick: Callable[[Task, Dataset, Run, int], Picks] | None = None
+    """Chooses up to so many images for a person to label."""

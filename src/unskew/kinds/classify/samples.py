@@ -10,6 +10,7 @@ import pandas as pd
 from unskew.arrays import UNKNOWN, Floats, Ints
 from unskew.data.dataset import Dataset
 from unskew.data.images import ImageRef, ImageSet
+from unskew.data.picked import picked_rows
 from unskew.data.sampling import balanced_sample
 from unskew.engine.reading import read_images
 from unskew.errors import UnskewError, listing
@@ -26,7 +27,8 @@ _EXAMPLES = 12
 
 
 def read_labels(task: ClassifyTask, rows: Dataset) -> Labels:
-    if rows.column_of(task, task.target) is None:
+    # Images that lie loose in a folder have no labels. Subfolders were more likely meant as classes.
+    if rows.column_of(task, task.target) is None and rows.paths().str.contains("/").any():
         raise UnskewError(
             f"{rows.table.origin} are named after none of the classes {listing(task.classes)}. Rename them, or "
             f"map their names with codes under [data.{task.target}] in the task."
@@ -37,6 +39,18 @@ def read_labels(task: ClassifyTask, rows: Dataset) -> Labels:
         {column: task.values(column) for column in columns},
         {column: rows.labels(task, column) for column in columns},
     )
+
+
+def _without_picked(rows: Dataset) -> Dataset:
+    if not (picked := picked_rows(rows)).any():
+        return rows
+    if picked.all():
+        raise UnskewError(
+            f"{rows.table.origin}: every image to be scored was picked as a hard case, so they are no sample of your "
+            "images. Give labelled images that were drawn at random as --data."
+        )
+    rows.leave_out(np.flatnonzero(picked), "they were picked as hard cases, so they are not scored")
+    return rows.take(np.flatnonzero(~picked))
 
 
 def _require_declared(task: ClassifyTask, rows: Dataset, unlabelled: Ints) -> None:
@@ -71,7 +85,7 @@ class Samples:
 
     @classmethod
     def select(cls, task: ClassifyTask, dataset: Dataset, run: Run) -> "Samples":
-        rows = require_rows(dataset, run.split)
+        rows = _without_picked(require_rows(dataset, run.split))
         labels = read_labels(task, rows)
         if len(blank := np.flatnonzero(labels.classes == UNKNOWN)):
             _require_declared(task, rows, blank)
