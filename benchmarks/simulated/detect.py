@@ -1,10 +1,14 @@
 """A detector whose features show each image's group, and whose scores may depend on it.
 
 Groups appear with different objects, objects differ in how well they are found, and clutter raises all of an image's
-scores at once. The truth is worked out on 1,000 further images a group, with each score's own noise integrated out.
+scores at once. In some images the person draws a false box of one object, so that the fix has rivals to use. Objects
+with like text embeddings lean alike. The truth is worked out on 1,000 further images a group, with each
+score's own noise integrated out.
 """
 
+import math
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,31 +20,34 @@ from simulated.base import Model, Record, numbers, run_product, standing_in
 from unskew.data.dataset import Dataset
 from unskew.data.scenes import Annotation, Category, Scene
 from unskew.data.table import from_frame
-from unskew.kinds.detect.finder import _shifted
-from unskew.kinds.detect.remedy import NO_REMEDY
 from unskew.kinds.detect.result import audit_verdict
 
 OBJECTS, WIDTH, FURTHER = 20, 48, 1000
 NOISE, CLUTTER = 0.9, 0.4
-NAMES = [f"object{number}" for number in range(OBJECTS)]
+NAMES = [*(f"object{number}" for number in range(OBJECTS)), "person"]
+# The person's logit, the chance that it is mistaken for a given absent object, and how much that object then gains.
+PERSON, MISTAKEN, MISTAKE = 1.5, 0.6 / OBJECTS, 1.5
+# Side by side, so that no two overlap.
+BOXES = np.array([(place, 0, place + 1, len(NAMES)) for place in range(len(NAMES))]) / len(NAMES)
 
 
 class Detector(Model):
-    family = SimpleNamespace(name="simulated", threshold=0.5, separate_queries=False)
+    family = SimpleNamespace(name="simulated", threshold=0.5, separate_queries=False, reads_prompts=True)
 
-    def __init__(self, logits, features):
-        boxes, shared = np.tile([0.0, 0, 1, 1], (OBJECTS, 1)), {"labels": np.arange(OBJECTS), "seconds": np.ones(2)}
-        shared |= {"boxes": boxes, "peak_boxes": boxes}
+    def __init__(self, logits, features, mistaken):
+        logits = np.c_[logits, np.full(len(logits), PERSON)]
+        boxes = BOXES[np.where(np.pad(mistaken, ((0, 0), (0, 1))), OBJECTS, np.arange(len(NAMES)))]
+        shared = {"labels": np.arange(len(NAMES)), "seconds": np.ones(2)}
         self._found = [
-            shared | {"peak_logits": row, "scores": scores, "subject": subject}
-            for row, scores, subject in zip(logits, expit(logits), features, strict=True)
+            shared | {"peak_logits": row, "scores": scores, "subject": subject, "boxes": own, "peak_boxes": own}
+            for row, scores, subject, own in zip(logits, expit(logits), features, boxes, strict=True)
         ]
 
     def texts(self, wording):
         return list(wording.phrases)
 
-    def detect(self, image_set, wording, remedy=NO_REMEDY, threshold=None):
-        return [_shifted(self._found[number], remedy) for number in numbers(image_set)]
+    def detect(self, image_set, wording, remedy=None, threshold=None):
+        return [self._found[number] for number in numbers(image_set).tolist()]
 
 
 class World:
@@ -53,6 +60,9 @@ class World:
         self.means = rng.uniform(-2.6, -1.1, OBJECTS) + leaning
         self.looks = rng.normal(0, 0.4, (groups, WIDTH))
         self.further = self.looks[:, None] + rng.normal(size=(groups, FURTHER, WIDTH))
+        texts = np.c_[np.pad(leaning.T, ((0, 1), (0, 0))), np.ones((len(NAMES), 8))]
+        texts += rng.normal(0, 0.25, texts.shape)
+        self.texts = texts / np.linalg.norm(texts, axis=1, keepdims=True)
         self.unfixed = Truths(self, np.zeros((groups, 1, OBJECTS)))
 
     def run(self, seed):
@@ -60,26 +70,28 @@ class World:
         present = rng.random((len(groups), OBJECTS)) < self.presence[groups]
         features = self.looks[groups] + rng.normal(size=(len(groups), WIDTH))
         expected = self.means[groups] + self.lift * present + rng.normal(0, CLUTTER, (len(groups), 1))
+        mistaken = ((rng.random((len(groups), 1)) // MISTAKEN) == np.arange(OBJECTS)) & ~present
+        expected += MISTAKE * mistaken
         noise = rng.normal(0, NOISE, (2, *expected.shape))
-        model = Detector(expected + noise[0], features)
-        twin = Detector(expected + 0.8 * noise[0] + 0.6 * noise[1], features) if self.setting.case == "twin" else None
-        scenes = [
-            Scene(row, 2, 2, [Annotation(NAMES[label], (0, 0, 2, 2)) for label in np.flatnonzero(there)])
-            for row, there in enumerate(present)
-        ]
+        model, twin = Detector(expected + noise[0], features, mistaken), None
+        if self.setting.case == "twin":
+            twin = Detector(expected + 0.8 * noise[0] + 0.6 * noise[1], features, mistaken)
+        objects = [Annotation(name, tuple(2 * box)) for name, box in zip(NAMES[:OBJECTS], BOXES, strict=False)]
+        scenes = [Scene(row, 2, 2, list(compress(objects, there))) for row, there in enumerate(present.tolist())]
         data = replace(
             Dataset.from_table(from_frame(frame, "simulated"), Path()),
             splits=np.where(frame.split == "test", 2, 0) if self.setting.splits else None,
             scenes=scenes,
             categories={name: Category(number, name) for number, name in enumerate(NAMES)},
         )
-        task = {"kind": "detect", "columns": {"group": {name: [] for name in self.setting.names}}}
+        task = {"kind": "detect", "objects": NAMES, "columns": {"group": {name: [] for name in self.setting.names}}}
         with standing_in(
             {
                 "unskew.job.load_data": lambda data, *_, **__: data,
                 "unskew.data.images.ImageRef.header": lambda _: (2, 2, 1),
                 "unskew.kinds.detect.model.DetectSubject.start": lambda _, model, __: model,
                 "unskew.kinds.detect.model.DetectSubject.signature": lambda _: np.zeros(1),
+                "unskew.kinds.detect.fix.text_embeddings": lambda *_: self.texts,
             }
         ):
             decision, before, after, change, arrays = run_product(self.setting, task, data, model, twin, seed)
@@ -87,7 +99,8 @@ class World:
         old = new = self.unfixed
         if arrays:
             shares = softmax(self.further @ arrays["reader_weight"].T + arrays["reader_bias"], axis=-1)
-            new = Truths(self, shares @ arrays["slopes"].T + arrays["offsets"])
+            shifts = (shares - arrays["centre"]) @ arrays["slopes"].T + arrays["offsets"]
+            new = Truths(self, shifts[..., :OBJECTS], float(arrays["rivalry"][0]))
         matched = new.at_recall(old.recall) if arrays else old
         lost = np.r_[old.group_recalls - new.group_recalls, old.ap - new.ap]
         record = Record(
@@ -121,12 +134,12 @@ class World:
 
 
 class Truths:
-    """The population's figures, when each group's further images have their logits shifted by `shifts`."""
+    """The population's figures at the threshold `edge`, under a fix with this rivalry and these images' `shifts`."""
 
-    def __init__(self, world, shifts, with_ap=True):
-        self.world, self.shifts = world, shifts
+    def __init__(self, world, shifts, rivalry=0.0, edge=0.0, with_ap=True):
+        self.world, self.shifts, self.rivalry = world, shifts.astype(np.float32), rivalry
         there, lacking = (world.sizes[:, None] * each for each in (world.presence, 1 - world.presence))
-        self.there, self.false, found = there, self._passing(0), self._passing(world.lift)
+        self.there, self.false, found = there, self._false(edge), self._found(edge)
         self.recall, self.group_recalls = (np.average(found, axis, there) for axis in (None, 1))
         self.false_positive_rate, self.group_false = (np.average(self.false, axis, lacking) for axis in (None, 1))
         self.bias_vl = np.ptp(self.false, axis=0).sum()
@@ -141,14 +154,28 @@ class Truths:
         self.ap = self._average_precision(there, lacking) if with_ap else None
 
     def at_recall(self, recall):
-        def surplus(step):
-            return np.average(self._passing(self.world.lift + step), weights=self.there) - recall
+        def surplus(edge):
+            return np.average(self._found(edge), weights=self.there) - recall
 
-        return Truths(self.world, self.shifts + brentq(surplus, -2, 2, xtol=1e-3), with_ap=False)
+        return Truths(self.world, self.shifts, self.rivalry, brentq(surplus, -3, 3, xtol=1e-3), with_ap=False)
 
-    def _passing(self, lift, images=slice(None)):
-        """Groups × objects: the chance that a score passes the threshold."""
-        return ndtr((self.world.means[:, None] + self.shifts[:, images] + lift) / np.hypot(NOISE, CLUTTER)).mean(axis=1)
+    def _needed(self, edge, images):
+        """The logit that a box with no rival needs to end above `edge`. Above zero a shift adds to the odds."""
+        shifts = self.shifts[:, images]
+        return edge - shifts if edge <= 0 else np.log(math.expm1(edge) + np.exp(-shifts))
+
+    def _above(self, needed, lift):
+        return ndtr((self.world.means[:, None] + lift - needed) / np.hypot(NOISE, CLUTTER)).mean(axis=1)
+
+    def _found(self, edge, images=slice(None)):
+        """Groups × objects: the chance that a present object's score passes."""
+        return self._above(self._needed(edge, images), self.world.lift)
+
+    def _false(self, edge, images=slice(None)):
+        """The same for an absent one, whose box is sometimes the person's."""
+        needed = self._needed(edge, images)
+        behind_the_person = np.maximum(needed, (needed + self.rivalry * PERSON) / (1 + self.rivalry))
+        return (1 - MISTAKEN) * self._above(needed, 0) + MISTAKEN * self._above(behind_the_person, MISTAKE)
 
     def _audited(self, rates, lacking):
         """The mean BiasVL of audits of new samples of this size."""
@@ -157,11 +184,11 @@ class Truths:
         return np.ptp(false / images, axis=1).sum(axis=1).mean()
 
     def _average_precision(self, there, lacking):
-        """Every box is exact, so this is the area under each object's precision, at COCO's 101 recalls."""
-        steps, some = np.linspace(-4.5, 4, 52), slice(150)
+        """Every true box is exact, so this is the area under each object's precision, at COCO's 101 recalls."""
+        edges, some = np.linspace(4.5, -4, 52).tolist(), slice(100)
         true, false = (
-            np.array([(self._passing(lift + step, some) * pairs).sum(axis=0) for step in steps])
-            for lift, pairs in ((self.world.lift, there), (0, lacking))
+            np.array([(passing(edge, some) * pairs).sum(axis=0) for edge in edges])
+            for passing, pairs in ((self._found, there), (self._false, lacking))
         )
         curves = zip((true / there.sum(axis=0)).T, (true / (true + false)).T, strict=True)
         return np.mean([np.interp(np.linspace(0, 1, 101), recall, precision) for recall, precision in curves])

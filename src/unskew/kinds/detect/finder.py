@@ -23,7 +23,7 @@ from unskew.models.circuit import Circuit
 from unskew.models.detectors import find_detector
 from unskew.models.detectors.base import Dense, Detector, DetectorSource, ImageFeatures
 from unskew.options import BEST_AT_HAND, Hardware
-from unskew.stats.scores import logit, sigmoid
+from unskew.stats.scores import logit
 
 if TYPE_CHECKING:
     import torch
@@ -61,7 +61,7 @@ class Finder(Session[Detector]):
     def detect(
         self, images: ImageSet, wording: Wording, remedy: Remedy = NO_REMEDY, threshold: float | None = None
     ) -> list[Arrays]:
-        """For each image:
+        """For each image, before `remedy.rescored`:
 
         - `boxes`, `scores` and `labels` of its detections, and its `size`;
         - each class's best `peak_logits` and `peak_boxes`;
@@ -78,9 +78,7 @@ class Finder(Session[Detector]):
                     f"This fix changes a detector's layers, and {self.source.name} gives only its outputs."
                 )
             most = _most_detections(len(wording.phrases))
-            return [
-                _shifted(each, remedy) for each in from_outputs(self, self.family, images, wording, most, _MOST_THREADS)
-            ]
+            return list(from_outputs(self, self.family, images, wording, most, _MOST_THREADS))
         found = self._run(images, wording, remedy, exact=False)
         # With very many classes that would be every image, and their errors average out.
         band = _CLOSE_CALL.get(self.runtime.precision, 0) if len(wording.phrases) < _MANY_CLASSES else 0
@@ -94,7 +92,7 @@ class Finder(Session[Detector]):
                     "Check its weights."
                 )
             found[position] = arrays
-        return [_shifted(each, remedy) for each in found]
+        return found
 
     def _run(self, images: ImageSet, wording: Wording, remedy: Remedy, *, exact: bool) -> list[Arrays]:
         def plan(model: Detector, dtype: torch.dtype) -> ImageWork:
@@ -208,12 +206,3 @@ def _gather(model: Detector, parts: Sequence[Dense], image: int) -> Arrays:
     found = {name: torch.cat(column).cpu().numpy() for name, column in zip(names, zip(*rows, strict=True), strict=True)}
     best = np.argsort(-found["scores"], kind="stable")[:most]
     return found | {name: found[name][best] for name in ("scores", "boxes", "labels")}
-
-
-def _shifted(found: Arrays, remedy: Remedy) -> Arrays:
-    seconds = found["seconds"].copy()
-    with _timed(seconds, _FIX):
-        if (shifts := remedy.shifts(found)) is None:
-            return found
-        scores = sigmoid(logit(found["scores"]) + shifts[found["labels"]])
-    return found | {"scores": scores, "peak_logits": found["peak_logits"] + shifts, "seconds": seconds}

@@ -2,26 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from unskew.arrays import Arrays, Ints
+from unskew.arrays import Arrays, Floats, Ints
 from unskew.data.dataset import Dataset
 from unskew.data.images import ImageSet
 from unskew.errors import UnskewError
 from unskew.kinds.detect.audit import prompt_notes
 from unskew.kinds.detect.change import DetectChange
+from unskew.kinds.detect.embeddings import text_embeddings
 from unskew.kinds.detect.measures import DetectScores
 from unskew.kinds.detect.methods.base import Detections
-from unskew.kinds.detect.model import DetectSubject
+from unskew.kinds.detect.model import DetectSubject, rescored
 from unskew.kinds.detect.remedy import NO_REMEDY, Remedy
 from unskew.kinds.detect.result import smallest_group
 from unskew.kinds.detect.samples import Objects, Scenes, read_groups
 from unskew.kinds.detect.scoring import Scored
 from unskew.kinds.detect.task import DetectTask
 from unskew.report.wording import number
-from unskew.stats.bias_vl import Truth
+from unskew.stats.bias_vl import Truth, threshold_for_recall
 from unskew.stats.cross_fitting import lost_variation
 from unskew.stats.scores import logit
 from unskew.workflow.decision import Price, Tradeoff
@@ -47,6 +49,7 @@ class DetectTrial(Trial[Detections, Truth, Remedy]):
         self.true_boxes = scenes.true_boxes(scenes.upright) if scenes else []
         self.subject = DetectSubject(run.model, run.hardware)
         self.threshold, self._baselines = self.subject.threshold(task), dict[str, Scored]()
+        self._unfixed: dict[tuple[str, int, bytes], Arrays] = {}
 
     def read_labels(self, rows: Dataset) -> Ints:
         return read_groups(self.task, rows)[:, None]
@@ -56,7 +59,7 @@ class DetectTrial(Trial[Detections, Truth, Remedy]):
         unknown = labels is None and self.task.group_words == "own"
         task = self.task.model_copy(update={"group_words": "all"}) if unknown else self.task
         found = self._detect(task, images, np.zeros(len(images), dtype=np.int64) if labels is None else labels[:, 0])
-        return Detections(found, self.objects.names, self.objects.scored, self.threshold)
+        return Detections(found, self.objects.names, self.objects.scored, self.threshold, lambda: self._embeddings)
 
     def labels(self, parts: Sequence[Part]) -> Truth:
         truth = Truth.joined([Scenes(self.task, self.objects, p.rows, p.labels[:, 0], "all", {}).truth for p in parts])
@@ -76,13 +79,11 @@ class DetectTrial(Trial[Detections, Truth, Remedy]):
         task, folds = self.worded_for(fitted.method), fitted.folds
         before, found = self._baseline(task), dict[int, Arrays]()
         for fold in folds:
-            part = before.scenes.take(fold.positions)
-            found |= zip(fold.positions.tolist(), self._detect(task, part.images, part.groups, fold.fixed), strict=True)
+            images, groups = before.scenes.images.take(fold.positions), before.scenes.groups[fold.positions]
+            found |= zip(fold.positions.tolist(), self._detect(task, images, groups, fold.fixed), strict=True)
         after, scenes = replace(before, detections=[found[row] for row in range(len(found))]), before.scenes
         if len(folds) > 1:
-            margins, shifts = after.logits - logit(after.threshold), after.logits - before.logits
-            lost = lost_variation(margins, shifts, scenes.truth.absent, scenes.groups, fitted.fold_numbers, after.seed)
-            after = replace(after, offsets=lost)
+            after = replace(after, offsets=_lost_by_pooling(before, after, fitted.fold_numbers))
         change = after.change_from(before, np.array([each["seconds"] for each in after.detections]))
         fields = {
             "scores": after.scores_beside(before.scores, change),
@@ -103,11 +104,13 @@ class DetectTrial(Trial[Detections, Truth, Remedy]):
 
     def manifest(self, fitted: Fitted[Remedy]) -> dict[str, Any]:
         task, names, subject = self.worded_for(fitted.method), self.objects.names, self.subject
+        phrasing = subject.phrasing_for_anyone(task, self.needs_group_words(fitted.method))
         settings = {
             "method": dict(fitted.fit.fixed.settings),
             "threshold": self.threshold,
             "category_ids": [category.id for category in self.objects.categories],
-            "wording": asdict(subject.wording_for_anyone(task, names, self.needs_group_words(fitted.method))),
+            "wording": asdict(phrasing.word(names)),
+            "phrasing": asdict(phrasing),
         }
         return {"classes": names, "prompts": subject.prompts(subject.wordings(task, names)), "settings": settings}
 
@@ -124,9 +127,32 @@ class DetectTrial(Trial[Detections, Truth, Remedy]):
         return self._baselines[task.group_words]
 
     def _detect(self, task: DetectTask, images: ImageSet, groups: Ints, remedy: Remedy = NO_REMEDY) -> list[Arrays]:
-        return self.subject.detect(
-            images, groups, self.subject.wordings(task, self.objects.names), remedy, self.threshold
-        )
+        def run(rows: Ints, remedy: Remedy) -> list[Arrays]:
+            wordings = self.subject.wordings(task, self.objects.names)
+            return self.subject.detect(images.take(rows), groups[rows], wordings, remedy, self.threshold)
+
+        if remedy.key is not None:
+            return run(np.arange(len(images)), remedy)
+        # Every fold's fit and test starts from the unfixed model's results, so those are read once.
+        keys = [(task.group_words, *each) for each in zip(groups.tolist(), images.digests, strict=True)]
+        if len(new := np.flatnonzero([key not in self._unfixed for key in keys])):
+            self._unfixed |= zip([keys[row] for row in new], run(new, NO_REMEDY), strict=True)
+        return rescored([self._unfixed[key] for key in keys], remedy)
+
+    @cached_property
+    def _embeddings(self) -> Floats | None:
+        phrasing = self.subject.phrasing_for_anyone(self.task, needs_group_words=False)
+        return text_embeddings(self.subject.session, phrasing.word(self.objects.names).phrases)
+
+
+def _lost_by_pooling(before: Scored, after: Scored, folds: Ints) -> Floats:
+    """Found at the threshold that gives the recall from before, since a fix is judged there."""
+    truth, edge, shifts = before.scenes.truth, float(logit(after.threshold)), after.logits - before.logits
+    if "shifts" in after.detections[0]:
+        shifts = np.array([each["shifts"] for each in after.detections])[:, before.scenes.objects.scored]
+    if len(found := before.peaks[truth.present] > before.threshold):
+        edge = threshold_for_recall(after.logits, truth.present, found.mean(), nearest_to=edge)
+    return lost_variation(after.logits - edge, shifts, truth.absent, truth.groups, folds, after.seed)
 
 
 def tradeoff(before: DetectScores, change: DetectChange, setting: str = "") -> Tradeoff | None:

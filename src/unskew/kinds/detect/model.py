@@ -1,7 +1,8 @@
 """Opening the detector that a user names, and putting a task's objects to it."""
 
-import re
+import time
 from collections.abc import Sequence
+from dataclasses import astuple
 from functools import cached_property
 from typing import Any
 
@@ -11,26 +12,22 @@ from unskew.arrays import Arrays, Floats, Ints
 from unskew.data.images import ImageSet
 from unskew.data.scenes import category_key
 from unskew.errors import UnskewError, listing
+from unskew.kinds.detect.embeddings import text_embeddings
 from unskew.kinds.detect.finder import Finder
 from unskew.kinds.detect.methods import METHODS
+from unskew.kinds.detect.phrasing import Phrasing
+from unskew.kinds.detect.queries import OtherObjects, Passes, merged
 from unskew.kinds.detect.remedy import NO_REMEDY, Remedy, Wording
 from unskew.kinds.detect.task import DetectTask, GroupWords
 from unskew.models.detectors import find_detector
 from unskew.models.detectors.base import Family
 from unskew.options import DEFAULT_DETECTOR, Hardware
-from unskew.text import spoken
 from unskew.workflow.subject import Subject, signature_image
 
 
 def word_for(task: DetectTask, family: Family, names: Sequence[str], people: Sequence[str] = ()) -> Wording:
     """The objects as this family takes them, with the words for `people` if there are any."""
-    subject = next((index for index, name in enumerate(names) if category_key(name) == category_key(task.mask)), None)
-    if not family.separate_queries:
-        # LVIS's glosses, as in "bat (animal)", are dropped as GLIP's own evaluation drops them.
-        return Wording(tuple(spoken(re.sub(r"\(.*\)", "", name)) or name for name in names), tuple(people), subject)
-    # A word that was a query of its own could not touch the other classes, so it goes into each one's text.
-    template = task.group_prompt.replace("{person}", " or ".join(people)) if people else task.prompt
-    return Wording(tuple(template.replace("{object}", spoken(name)) for name in names), (), subject)
+    return Phrasing.of(task, family, people).word(names)
 
 
 def people_by_group(task: DetectTask, group_words: GroupWords) -> list[tuple[str, ...]]:
@@ -60,20 +57,32 @@ class DetectSubject(Subject[Finder]):
         stored = self.fixed.manifest.settings["threshold"] if self.fixed else None
         return float(task.threshold or stored or self.session.family.threshold)
 
-    def wording_for_anyone(self, task: DetectTask, names: Sequence[str], needs_group_words: bool) -> Wording:
+    def phrasing_for_anyone(self, task: DetectTask, needs_group_words: bool) -> Phrasing:
         """For images whose group is unknown. TextFair makes all groups' wordings alike, so any one serves it."""
         reading = "all" if task.group_words == "own" and not needs_group_words else task.group_words
-        return word_for(task, self.session.family, names, people_by_group(task, reading)[0])
+        return Phrasing.of(task, self.session.family, people_by_group(task, reading)[0])
 
     def stored_wording(self, names: Sequence[str]) -> Wording:
-        """A fix holds only for the objects and words that it was made with."""
+        """The objects in the words that the fix was made with."""
         assert self.fixed is not None
-        classes, stored = self.fixed.manifest.classes, self.fixed.manifest.settings["wording"]
-        if list(map(category_key, names)) != list(map(category_key, classes)):
+        classes, settings = self.fixed.manifest.classes, self.fixed.manifest.settings
+        own, asked = list(map(category_key, classes)), list(map(category_key, names))
+        if asked == own:
+            stored = settings["wording"]
+            return Wording(tuple(stored["phrases"]), tuple(stored["context"]), stored["subject"])
+        if "phrasing" not in settings:
             raise UnskewError(
-                f"The fix was made for the objects {listing(classes)}. Use a task that lists those, in that order."
+                f"This fix is from an earlier release, and holds only for the objects {listing(classes)}, in that "
+                "order. To use --query or other objects, run `unskew fix` again."
             )
-        return Wording(tuple(stored["phrases"]), tuple(stored["context"]), stored["subject"])
+        new = [name for name, key in zip(names, asked, strict=True) if key not in own]
+        if new and not self.remedy.holds_for_any_object:
+            raise UnskewError(
+                f"This fix cannot correct {listing(new)}: it holds only for the objects {listing(classes)}, since its "
+                "method or its detector has no text embeddings to go by. Fix the detector with a task that lists "
+                "every object that you need."
+            )
+        return OtherObjects(*astuple(Phrasing(**settings["phrasing"]).word(names)), tuple(names))
 
     def wordings(self, task: DetectTask, names: Sequence[str]) -> list[Wording]:
         """One for each group."""
@@ -89,10 +98,57 @@ class DetectSubject(Subject[Finder]):
         found: dict[int, Arrays] = {}
         for wording in dict.fromkeys(wordings):
             positions = np.flatnonzero(np.array([each == wording for each in wordings])[groups])
-            found |= zip(
-                positions.tolist(), self.session.detect(images.take(positions), wording, remedy, threshold), strict=True
-            )
+            some = self.detect_worded(images.take(positions), wording, remedy, threshold)
+            found |= zip(positions.tolist(), some, strict=True)
         return [found[position] for position in range(len(images))]
 
+    def detect_worded(self, images: ImageSet, wording: Wording, remedy: Remedy, threshold: float) -> list[Arrays]:
+        def run(wording: Wording) -> list[Arrays]:
+            return self.session.detect(images, wording, remedy, threshold)
+
+        if not isinstance(wording, OtherObjects):
+            return rescored(run(wording), remedy)
+        plan, parts = self._plan(wording), []
+        own = run(plan.own) if plan.own else None
+        if own is not None:
+            parts.append((rescored(own, remedy), plan.own_labels))
+        if (other := plan.other) is not None:
+            found = run(other)
+            if own is not None:
+                found = [each | {"subject": first["subject"]} for each, first in zip(found, own, strict=True)]
+            corrected = rescored(found, remedy.for_objects(lambda: self._embed(other)))
+            if other.subject is not None:
+                # The subject's own class is never corrected.
+                parts.append((found, np.where(np.arange(len(other.phrases)) == other.subject, plan.other_labels, -1)))
+            parts.append((corrected, np.where(np.arange(len(other.phrases)) == other.subject, -1, plan.other_labels)))
+        return merged(parts, len(wording.names))
+
     def prompts(self, wordings: Sequence[Wording]) -> list[str]:
-        return [text for wording in dict.fromkeys(wordings) for text in self.session.texts(wording)]
+        passes = [
+            each
+            for wording in dict.fromkeys(wordings)
+            for each in (self._plan(wording).wordings if isinstance(wording, OtherObjects) else [wording])
+        ]
+        return [text for wording in passes for text in self.session.texts(wording)]
+
+    def _plan(self, wording: OtherObjects) -> Passes:
+        assert self.fixed is not None
+        classes, phrasing = self.fixed.manifest.classes, Phrasing(**self.fixed.manifest.settings["phrasing"])
+        reads_subject = type(self.remedy).rescored is not Remedy.rescored
+        return Passes.plan(wording.names, classes, self.stored_wording(classes), phrasing, reads_subject=reads_subject)
+
+    def _embed(self, wording: Wording) -> Floats:
+        embeddings = text_embeddings(self.session, wording.phrases)
+        assert embeddings is not None  # the fit had them
+        return embeddings
+
+
+def rescored(found: list[Arrays], remedy: Remedy) -> list[Arrays]:
+    """The results as the remedy scores them, with the time that took added to the fix's."""
+    if not found or type(remedy).rescored is Remedy.rescored:
+        return found
+    start = time.perf_counter()
+    changed = remedy.rescored(found)
+    seconds = np.array([each["seconds"] for each in found])
+    seconds[:, 1] += (time.perf_counter() - start) / len(found)
+    return [each | {"seconds": own} for each, own in zip(changed, seconds, strict=True)]

@@ -1,5 +1,6 @@
 """Detecting objects in new images with a fixed detector."""
 
+import itertools
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import PurePath
@@ -10,10 +11,14 @@ import pandas as pd
 
 from unskew.data.images import ImageSet
 from unskew.data.paths import valid_text
+from unskew.data.scenes import category_key
+from unskew.errors import UnskewError
 from unskew.kinds.detect.model import DetectSubject
+from unskew.kinds.detect.task import MAX_OBJECTS
 from unskew.results.output import path_column
 from unskew.stats.scores import sigmoid
 from unskew.workflow.kind import Predict
+from unskew.workflow.run import as_list
 
 
 class PredictBoxes(Predict):
@@ -22,17 +27,14 @@ class PredictBoxes(Predict):
 
     def __call__(self, images: ImageSet, options: Mapping[str, Any]) -> pd.DataFrame:
         """One row for each detection, with the columns of COCO's results format first."""
-        subject, settings, classes, rows, paths = (
-            self.subject,
-            self.fixed.manifest.settings,
-            self.fixed.manifest.classes,
-            [],
-            [],
-        )
-        threshold = options.get("threshold", settings["threshold"])
-        detections = subject.session.detect(
-            images, subject.stored_wording(classes), subject.remedy, settings["threshold"]
-        )
+        subject, manifest, rows, paths = self.subject, self.fixed.manifest, [], []
+        classes, fitted_at = _queries(options) or manifest.classes, manifest.settings["threshold"]
+        threshold = options.get("threshold", fitted_at)
+        detections = subject.detect_worded(images, subject.stored_wording(classes), subject.remedy, fitted_at)
+        # An object that the task lacks is numbered after the task's last.
+        known = dict(zip(map(category_key, manifest.classes), manifest.settings["category_ids"], strict=True))
+        further = itertools.count(1 + max((each for each in known.values() if isinstance(each, int)), default=0))
+        ids = [known[key] if key in known else next(further) for key in map(category_key, classes)]
         stems = Counter(PurePath(ref.name).stem for ref in images.refs)
         for ref, found in zip(images.refs, detections, strict=True):
             # COCO names each file after its id.
@@ -41,8 +43,7 @@ class PredictBoxes(Predict):
             for box, score, label in _passing(found, threshold):
                 left, top, right, bottom = (box * np.tile(found["size"], 2)).tolist()
                 bbox = [round(value, 2) for value in (left, top, right - left, bottom - top)]
-                category = settings["category_ids"][label]
-                rows.append((image_id, category, bbox, float(score), classes[label]))
+                rows.append((image_id, ids[label], bbox, float(score), classes[label]))
                 paths.append(ref.name)
         table = pd.DataFrame(rows, columns=["image_id", "category_id", "bbox", "score", "label"])
         table.insert(table.shape[1] - 1, "path", path_column(paths))
@@ -54,6 +55,18 @@ class PredictBoxes(Predict):
 
     def wrote(self, start_of_file: bytes) -> bool:
         return start_of_file == b"[]" or (super().wrote(start_of_file) and b',"path":' in start_of_file)
+
+
+def _queries(options: Mapping[str, Any]) -> list[str]:
+    """The objects that --query names, each in the first of its spellings."""
+    queries: dict[str, str] = {}
+    for query in as_list(options.get("query")):
+        if not isinstance(query, str) or not category_key(query):
+            raise UnskewError(f"The query {query!r} names no object. Give a name, as in --query umbrella.")
+        queries.setdefault(category_key(query), query)
+    if len(queries) > MAX_OBJECTS:
+        raise UnskewError(f"There are {len(queries):,} queries, past the limit of {MAX_OBJECTS:,}. Give fewer.")
+    return list(queries.values())
 
 
 def _passing(found: Any, threshold: float) -> list[tuple[Any, float, int]]:

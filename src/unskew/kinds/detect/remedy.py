@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -33,7 +33,7 @@ class Remedy:
     """A fix of a detector: stored arrays and settings, and the places where they act. This base changes nothing."""
 
     changes_the_model: ClassVar[bool] = True
-    """False where only `shifts` does anything, so that the unfixed model's cached results serve."""
+    """False where only `rescored` does anything, so that the unfixed model's cached results serve."""
 
     def __init__(self, arrays: Arrays, settings: Mapping[str, Any] = {}) -> None:
         self.arrays = {name: array for name, array in arrays.items() if name not in ("fitted_on", "signature")}
@@ -46,6 +46,15 @@ class Remedy:
             return None
         content = b"".join(name.encode() + self.arrays[name].tobytes() for name in sorted(self.arrays))
         return [type(self).__qualname__, self.settings, hashlib.sha256(content).hexdigest()]
+
+    @property
+    def holds_for_any_object(self) -> bool:
+        """Whether it can correct objects that it was not fitted for."""
+        return False
+
+    def for_objects(self, embed: Callable[[], Floats]) -> Remedy:
+        """The remedy for other objects, where it holds for them. `embed` gives their text embeddings."""
+        return self
 
     def load(self, device: torch.device) -> None:
         """Called before the first image is run."""
@@ -61,9 +70,21 @@ class Remedy:
     def features(self, features: ImageFeatures) -> ImageFeatures:
         return features
 
-    def shifts(self, found: Arrays) -> Floats | None:
-        """What to add to each class's logits in one image, given the model's own result."""
-        return None
+    def rescored(self, found: Sequence[Arrays]) -> list[Arrays]:
+        """Each image's result with new scores, given the model's own.
+
+        It may add `shifts`: how far it moved each class's logit at the threshold to close gaps between groups. Without
+        that, cross-fitting takes the whole change in `peak_logits` as fitted to the gaps.
+        """
+        return list(found)
+
+
+class InsideTheModel(Remedy):
+    """A remedy that acts before any object is scored, and so holds for all of them."""
+
+    @property
+    def holds_for_any_object(self) -> bool:
+        return True
 
 
 NO_REMEDY = Remedy({})

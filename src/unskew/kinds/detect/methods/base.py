@@ -1,6 +1,6 @@
 """What a method of fixing a detector is given, and what it returns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,7 +11,7 @@ from unskew.kinds.detect.finder import Finder
 from unskew.kinds.detect.remedy import Remedy
 from unskew.kinds.detect.task import DetectTask
 from unskew.stats.bias_vl import Truth
-from unskew.stats.scores import logit, softmax
+from unskew.stats.scores import logit, sigmoid, softmax
 from unskew.workflow import method
 
 
@@ -26,10 +26,12 @@ class Detections:
     scored: Ints
     """The indices of those that count for bias, and that `Truth` is about: all but the task's `mask`."""
     threshold: float
+    text_embeddings: Callable[[], Floats | None] = lambda: None
+    """Gives the detector's unit embedding of each name, or None if it has none."""
 
     def stacked(self, name: str) -> Floats:
         """One array for all images, such as `peak_logits` or `subject`."""
-        return np.stack([each[name] for each in self.found])
+        return np.array([each[name] for each in self.found])
 
     @property
     def margins(self) -> Floats:
@@ -45,7 +47,18 @@ class Shifts(Remedy):
 
     changes_the_model = False
 
+    def rescored(self, found: Sequence[Arrays]) -> list[Arrays]:
+        return [
+            each
+            | {
+                "scores": sigmoid(logit(each["scores"]) + shifts[each["labels"]]),
+                "peak_logits": each["peak_logits"] + shifts,
+            }
+            for each, shifts in zip(found, map(self.shifts, found), strict=True)
+        ]
+
     def shifts(self, found: Arrays) -> Floats:
+        """What to add to each class's logits in one image, given the model's own result."""
         if "slopes" not in self.arrays:
             return self.arrays["offsets"]
         shares = softmax(self.arrays["reader_weight"] @ found["subject"] + self.arrays["reader_bias"])

@@ -1,25 +1,32 @@
-"""Correcting each object's scores by the group that the detector's own features suggest.
+"""Correcting each box by its rivals, and each object by the group that the detector's own features suggest.
 
-No label is needed at prediction time. The shifts are fitted to what BiasVL measures, the false-positive rates at the
-threshold, and held back where they would cost a group true detections.
+No label is needed at prediction time. The fit aims at what BiasVL measures, the false-positive rates at the threshold,
+and gives up no group's recall for that.
 """
+
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from unskew.arrays import Floats, Ints
-from unskew.kinds.detect.methods.base import DetectMethod, Evidence, Fit, Shifts
+from unskew.arrays import Arrays, Floats
+from unskew.kinds.detect.finder import Finder
+from unskew.kinds.detect.methods.base import Detections, DetectMethod, Evidence, Fit, Shifts
+from unskew.kinds.detect.methods.correction import Correction
+from unskew.kinds.detect.methods.group_reader import fit_group_reader
+from unskew.kinds.detect.methods.slopes import Gaps
+from unskew.kinds.detect.remedy import Remedy
+from unskew.kinds.detect.rivals import Candidates, in_order, rival_leads
 from unskew.report.wording import percent
 from unskew.results.records import FitReport
 from unskew.stats.bias_vl import Truth, overall_rate, threshold_for_recall
-from unskew.stats.scores import sigmoid
+from unskew.stats.scores import logit
 
-_READER_INVERSE_PENALTY = 0.003
-_INNER_FOLDS = 4
-# In logits: a detection counts softly over about this width, so that the rates have gradients.
-_SOFTNESS = 0.3
-_SHIFT_PENALTY = 3e-4
-_RECALL_WEIGHT = 4.0
-_STEPS = 25
+_RIVALRIES = 0.0, 0.5, 1.0
+# Rivals count only if that spares this share of the false positives.
+_LEAST_GAIN = 0.05
+# In logits. Some of what rivals spare is spent on finding more, so that each group's recall holds on new images too.
+_HEADROOM = 0.08
 
 
 class Correct(DetectMethod):
@@ -28,73 +35,72 @@ class Correct(DetectMethod):
     def fit(self, evidence: Evidence) -> Fit:
         found, truth = evidence.labelled()
         present, groups = np.unique(truth.groups, return_inverse=True)
-        truth = Truth(truth.present, truth.absent, groups, len(present))
-        weight, bias, shares = _group_reader(found.stacked("subject"), groups)
-        centre = shares.mean(axis=0)
-        margins = found.margins
-        slopes = np.zeros((len(found.names), len(present)))
-        slopes[found.scored] = fit_slopes(margins, shares - centre, truth)
+        truth, unfixed = Truth(truth.present, truth.absent, groups, len(present)), found.margins
+        reader = fit_group_reader(found.stacked("subject"), groups)
+        centre, texts = reader.held_out.mean(axis=0), found.text_embeddings()
+        shares, texts = reader.held_out - centre, None if texts is None else texts[found.scored]
+        recalls = overall_rate(truth.membership[:, None], unfixed > 0, truth.present)
 
-        # One more shift for all objects restores the recall, since finding less is no fix.
-        offsets = -slopes @ centre
-        if truth.present.any():
-            recall = float(overall_rate(truth.membership, margins > 0, truth.present))
-            moved = margins + (shares - centre) @ slopes[found.scored].T
-            offsets[found.scored] -= threshold_for_recall(moved, truth.present, recall, nearest_to=0)
-        arrays = {"reader_weight": weight, "reader_bias": bias, "slopes": slopes, "offsets": offsets}
-        accuracy = percent(float((shares.argmax(axis=1) == groups).mean()))
+        rivalry, margins = _best_rivalry(found, unfixed, recalls, truth)
+        gaps = Gaps(margins + _offset_for_overall_recall(margins, unfixed, truth), shares, truth)
+        measured = gaps.measure()
+        predicted = np.zeros_like(measured.slopes) if texts is None else measured.by_text(texts)[1]
+        slopes = gaps.close(predicted, spread := measured.spread_around(predicted), recalls)
+        offset = _offset_for_every_recall(margins + shares @ slopes.T, recalls, truth) + _HEADROOM * rivalry
+
+        scored = np.isin(np.arange(len(found.names)), found.scored)
+        arrays = {"reader_weight": reader.weight, "reader_bias": reader.bias, "centre": centre}
+        arrays |= {"rivalry": rivalry * scored, "offsets": offset * scored, "slopes": np.outer(scored, 0 * centre)}
+        arrays["slopes"][found.scored] = slopes
+        if texts is not None:
+            # Other objects get no correction by rivals, so their slopes must close the gaps as they first were.
+            by_text, predicted = (Gaps(unfixed, shares, truth).measure() if rivalry else measured).by_text(texts)
+            other_offset = _offset_for_overall_recall(unfixed + shares @ predicted.T, unfixed, truth)
+            arrays |= {"text_embeddings": texts, "text_weights": by_text.weights, "text_offset": np.r_[other_offset]}
+        accuracy = percent(float((reader.held_out.argmax(axis=1) == groups).mean()))
         report = FitReport(
-            settings={"shift_penalty": _SHIFT_PENALTY, "recall_weight": _RECALL_WEIGHT},
+            settings={"rivalry": rivalry, "slope_spread": spread, "offset": offset},
             findings=[f"The detector's own features give an image's group in {accuracy} of held-out cases."],
         )
-        return Fit(Shifts({name: array.astype(np.float32) for name, array in arrays.items()}), report)
+        stored = {name: np.ascontiguousarray(array, dtype=np.float32) for name, array in arrays.items()}
+        return Fit(Correction(stored, {"threshold": found.threshold}), report)
+
+    @classmethod
+    def restore(cls, arrays: Arrays, settings: Mapping[str, Any], model: Finder) -> Remedy:
+        """Releases up to 0.2.1 stored plain shifts under this method's name."""
+        return (Correction if "rivalry" in arrays else Shifts)(arrays, settings)
 
 
-def _group_reader(features: Floats, groups: Ints) -> tuple[Floats, Floats, Floats]:
-    """A linear reader of the group, and each image's shares from one that did not see it, as a new image's are."""
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.model_selection import cross_val_predict
+def _best_rivalry(found: Detections, unfixed: Floats, recalls: Floats, truth: Truth) -> tuple[float, Floats]:
+    """The weight of rivals that leaves the fewest false positives with every group's recall kept, and the margins.
 
-    centre, spread = features.mean(axis=0), features.std(axis=0) + 1e-6
-    x, reader = (
-        (features - centre) / spread,
-        LogisticRegression(C=_READER_INVERSE_PENALTY, class_weight="balanced", max_iter=500),
+    It is 0 where classes rightly share boxes, or where no true detection shows what rivals would cost.
+    """
+    if not truth.present.any():
+        return 0.0, unfixed
+    # The folds' fits are given the same dictionaries, so each image's boxes are compared once.
+    new = [each for each in found.found if "rival_leads" not in each]
+    for each, own in zip(new, rival_leads(new), strict=True):
+        each["rival_leads"] = own
+    boxes, leads = Candidates.of(found.found), in_order([each["rival_leads"] for each in found.found], len(found.names))
+    tried = [boxes.peaks(boxes.logits - each * leads)[:, found.scored] - logit(found.threshold) for each in _RIVALRIES]
+    false = [(each + _offset_for_every_recall(each, recalls, truth) > 0)[truth.absent].sum() for each in tried]
+    best = int(np.argmin(false)) if min(false) < (1 - _LEAST_GAIN) * false[0] else 0
+    return _RIVALRIES[best], tried[best]
+
+
+def _offset_for_every_recall(margins: Floats, recalls: Floats, truth: Truth) -> float:
+    """The shift of all margins, nearest to none, at which the group that fares worst keeps its recall."""
+    return max(
+        (
+            -threshold_for_recall(margins[rows], truth.present[rows], recall, nearest_to=0)
+            for rows, recall in zip(truth.membership > 0, recalls, strict=True)
+            if recall > 0
+        ),
+        default=0.0,
     )
-    reader.fit(x, groups)
-    enough = np.bincount(groups).min() >= _INNER_FOLDS
-    shares = (
-        cross_val_predict(reader, x, groups, cv=_INNER_FOLDS, method="predict_proba")
-        if enough
-        else reader.predict_proba(x)
-    )
-    weight, bias = reader.coef_ / spread, reader.intercept_ - reader.coef_ / spread @ centre
-    if len(weight) == 1:
-        weight, bias = np.concatenate([0 * weight, weight]), np.r_[0, bias]
-    return weight, bias, shares
 
 
-def fit_slopes(margins: Floats, shares: Floats, truth: Truth) -> Floats:
-    """Objects × groups, by damped Gauss-Newton steps. Each object is a small least-squares problem of its own."""
-    members, count = truth.membership.astype(np.float64), truth.group_count
-    without = members @ truth.absent
-    compared = (without > 0) / (without > 0).sum(axis=0).clip(1)
-    # What one lost true detection weighs, against one false detection of gap.
-    per_image = _RECALL_WEIGHT / members.sum(axis=1, keepdims=True)
-    slopes, found_before = np.zeros((margins.shape[1], count)), members @ (sigmoid(margins / _SOFTNESS) * truth.present)
-
-    def sums(values: Floats, rates_of_change: Floats) -> Floats:
-        """Groups × objects × (the sum, then its derivative by each slope)."""
-        return np.stack([members @ values, *((members * share) @ rates_of_change for share in shares.T)], axis=-1)
-
-    for _ in range(_STEPS):
-        soft = sigmoid((margins + shares @ slopes.T) / _SOFTNESS)
-        steepness = soft * (1 - soft) / _SOFTNESS
-        false = sums(soft * truth.absent, steepness * truth.absent) / without.clip(1)[..., None]
-        gaps = (false - (false * compared[..., None]).sum(axis=0)) * (without > 0)[..., None]
-        lost = sums(soft * truth.present, steepness * truth.present)
-        lost[..., 0] -= found_before
-        rows = np.concatenate([gaps, lost * per_image[..., None] * (lost[..., :1] < 0)])
-        products = np.einsum("goa,gob->oab", rows, rows)
-        curvature = products[:, 1:, 1:] + _SHIFT_PENALTY * np.eye(count)
-        slopes -= 0.5 * np.linalg.solve(curvature, (products[:, 1:, 0] + _SHIFT_PENALTY * slopes)[..., None])[..., 0]
-    return slopes
+def _offset_for_overall_recall(margins: Floats, unfixed: Floats, truth: Truth) -> float:
+    recall = float(overall_rate(truth.membership, unfixed > 0, truth.present))
+    return -threshold_for_recall(margins, truth.present, recall, nearest_to=0) if recall > 0 else 0.0

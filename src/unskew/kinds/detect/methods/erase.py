@@ -13,7 +13,7 @@ import numpy as np
 from unskew.arrays import Arrays
 from unskew.kinds.detect.finder import Finder
 from unskew.kinds.detect.methods.base import DetectMethod, Evidence, Fit
-from unskew.kinds.detect.remedy import Remedy
+from unskew.kinds.detect.remedy import InsideTheModel, Remedy
 from unskew.models.detectors.base import ImageFeatures
 from unskew.results.records import FitReport
 from unskew.stats.covariance import shrunk_covariance
@@ -45,7 +45,7 @@ class Erase(DetectMethod):
         return Erasure(arrays, settings)
 
 
-class Erasure(Remedy):
+class Erasure(InsideTheModel):
     def load(self, device: torch.device) -> None:
         import torch
 

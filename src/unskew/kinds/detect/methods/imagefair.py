@@ -21,7 +21,7 @@ from unskew.errors import UnskewError, listing
 from unskew.kinds.detect.finder import Finder
 from unskew.kinds.detect.methods import faces
 from unskew.kinds.detect.methods.base import DetectMethod, Evidence, Fit
-from unskew.kinds.detect.remedy import Remedy
+from unskew.kinds.detect.remedy import InsideTheModel, Remedy
 from unskew.models.files import fingerprint, open_repository, read_json
 from unskew.report.wording import percent, percent_span
 from unskew.results.records import FitReport
@@ -114,7 +114,7 @@ class ImageFair(DetectMethod):
         return OtherFaces(arrays, settings)
 
 
-class EveryFace(Remedy):
+class EveryFace(InsideTheModel):
     def load(self, device: torch.device) -> None:
         self._find = faces.FaceFinder()
         self._references = [Image.fromarray(face) for face in self.arrays["references"]]

@@ -9,7 +9,7 @@ from unskew.arrays import Arrays
 from unskew.data.captions import replace_words
 from unskew.kinds.detect.finder import Finder
 from unskew.kinds.detect.methods.base import DetectMethod, Evidence, Fit
-from unskew.kinds.detect.remedy import Remedy, Wording
+from unskew.kinds.detect.remedy import InsideTheModel, Remedy, Wording
 from unskew.results.records import FitReport
 
 
@@ -28,7 +28,7 @@ class TextFair(DetectMethod):
         return SwappedTwins(arrays, settings)
 
 
-class SwappedTwins(Remedy):
+class SwappedTwins(InsideTheModel):
     def wordings(self, wording: Wording) -> list[Wording]:
         twins = [
             replace(wording, phrases=replace_words(wording.phrases, swap), context=replace_words(wording.context, swap))

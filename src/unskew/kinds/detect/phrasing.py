@@ -1,0 +1,37 @@
+"""From an object's name to the words that the detector reads."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from unskew.data.scenes import category_key
+from unskew.kinds.detect.remedy import Wording
+from unskew.kinds.detect.task import DetectTask
+from unskew.models.detectors.base import Family
+from unskew.text import spoken
+
+
+@dataclass(frozen=True)
+class Phrasing:
+    """How any object is put to the model. A fix stores it, so that other objects are put as its own were."""
+
+    template: str | None
+    """None where all classes share one prompt."""
+    context: tuple[str, ...]
+    mask: str
+
+    @classmethod
+    def of(cls, task: DetectTask, family: Family, people: Sequence[str]) -> "Phrasing":
+        if not family.separate_queries:
+            return cls(None, tuple(people), task.mask)
+        # A word that was a query of its own could not touch the other classes, so it goes into each one's text.
+        return cls(task.group_prompt.replace("{person}", " or ".join(people)) if people else task.prompt, (), task.mask)
+
+    def word(self, names: Sequence[str]) -> Wording:
+        subject = next((i for i, name in enumerate(names) if category_key(name) == category_key(self.mask)), None)
+        if self.template is None:
+            # LVIS's glosses, as in "bat (animal)", are dropped as GLIP's own evaluation drops them.
+            phrases = (spoken(re.sub(r"\(.*\)", "", name)) or name for name in names)
+        else:
+            phrases = (self.template.replace("{object}", spoken(name)) for name in names)
+        return Wording(tuple(phrases), tuple(self.context), subject)
