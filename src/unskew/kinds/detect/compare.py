@@ -11,6 +11,7 @@ from unskew.kinds.detect.samples import Scenes
 from unskew.kinds.detect.scoring import Scored
 from unskew.kinds.detect.task import DetectTask
 from unskew.workflow.decision import judge_best
+from unskew.workflow.measuring import measure_change
 from unskew.workflow.provenance import provenance
 from unskew.workflow.run import Run
 from unskew.workflow.subject import seen_by_fits
@@ -40,6 +41,9 @@ def compare(task: DetectTask, dataset: Dataset, run: Run) -> DetectComparison:
         verdict=best.verdict,
         notes=list(dict.fromkeys(notes)),
         methods=entries,
+        measures=[
+            each.model_copy(update={"of": name}) for name, one in outcomes.items() for each in one.fields["measures"]
+        ],
         samples=pd.concat([outcome.fields["samples"].iloc[:, :3], pd.DataFrame(tables)], axis=1),
         provenance=trial.provenance(level=trial.holdout.level(run.uses)),
     )
@@ -72,6 +76,7 @@ def _two_models(task: DetectTask, dataset: Dataset, run: Run) -> DetectCompariso
         notes=first.notes() + seen_by_fits(subjects, digests),
         first_model=subjects[0].name,
         methods=[entry],
+        measures=measure_change(task, run, lambda: (first.table(), second.table()), of="the second model"),
         samples=first.table().assign(prediction_against=second.table()["prediction"]),
         provenance=provenance(task, run, subjects[0].session, **scenes.provenance(digests)),
     )

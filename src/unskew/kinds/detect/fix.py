@@ -15,7 +15,7 @@ from unskew.kinds.detect.audit import prompt_notes
 from unskew.kinds.detect.change import DetectChange
 from unskew.kinds.detect.embeddings import text_embeddings
 from unskew.kinds.detect.measures import DetectScores
-from unskew.kinds.detect.methods.base import Detections
+from unskew.kinds.detect.methods.base import Detections, Shifts
 from unskew.kinds.detect.model import DetectSubject, rescored
 from unskew.kinds.detect.remedy import NO_REMEDY, Remedy
 from unskew.kinds.detect.result import smallest_group
@@ -28,9 +28,11 @@ from unskew.stats.cross_fitting import lost_variation
 from unskew.stats.scores import logit
 from unskew.workflow.decision import Price, Tradeoff
 from unskew.workflow.holdout import Part
+from unskew.workflow.measuring import measure_change
 from unskew.workflow.run import Run
-from unskew.workflow.subject import as_fixed
+from unskew.workflow.subject import as_fixed, signature_image
 from unskew.workflow.trial import Fitted, Outcome, Trial
+from unskew.workflow.vetting import shape_fault
 
 _RECALL_ALLOWANCE, _AP_ALLOWANCE = 0.03, 0.02
 
@@ -67,6 +69,16 @@ class DetectTrial(Trial[Detections, Truth, Remedy]):
             raise UnskewError("Too few images to fit on: a fit needs two or more groups, besides those that test it.")
         return truth
 
+    def fault(self, fixed: Remedy) -> str:
+        if type(fixed) is not Shifts:
+            return ""
+        classes, groups = len(self.objects.names), np.size(fixed.arrays.get("reader_bias", self.task.groups))
+        shapes: dict[str, tuple[int, ...]] = {"offsets": (classes,)}
+        if "slopes" in fixed.arrays:
+            width = self.features(signature_image(), None).stacked("subject").shape[1]
+            shapes |= {"slopes": (classes, groups), "reader_weight": (groups, width), "reader_bias": (groups,)}
+        return shape_fault(fixed.arrays, shapes)
+
     def needs_group_words(self, method: str) -> bool:
         return bool(getattr(self.run.methods[method], "needs_group_words", False))
 
@@ -91,6 +103,7 @@ class DetectTrial(Trial[Detections, Truth, Remedy]):
             "change": change,
             "left_out": scenes.left_out,
             "samples": after.table(),
+            "measures": measure_change(task, self.run, lambda: (before.table(), after.table()), fitted.fold_numbers),
             "examples": after.examples(),
         }
         notes = after.notes() + prompt_notes(task, self.subject)

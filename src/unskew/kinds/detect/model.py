@@ -1,5 +1,6 @@
 """Opening the detector that a user names, and putting a task's objects to it."""
 
+import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import astuple
@@ -22,6 +23,7 @@ from unskew.kinds.detect.task import DetectTask, GroupWords
 from unskew.models.detectors import find_detector
 from unskew.models.detectors.base import Family
 from unskew.options import DEFAULT_DETECTOR, Hardware
+from unskew.workflow.model_labels import require_classes
 from unskew.workflow.subject import Subject, signature_image
 
 
@@ -43,6 +45,10 @@ class DetectSubject(Subject[Finder]):
         return Finder(find_detector(model), hardware)
 
     def signature(self) -> Floats:
+        if not self.session.family.reads_prompts:
+            # It may find nothing at all in a made-up image, so only its fingerprint tells it from another.
+            digest = hashlib.sha256(self.session.source.fingerprint.encode()).digest()
+            return np.frombuffer(digest, dtype=np.uint8).astype(np.float32)[None]
         (found,) = self.session.detect(signature_image(), Wording(("sky", "dog", "red wall", "shadow")))
         return np.concatenate([found["peak_logits"], found["means"]]).astype(np.float32)[None]
 
@@ -88,6 +94,10 @@ class DetectSubject(Subject[Finder]):
         """One for each group."""
         if self.fixed is not None:
             return [self.stored_wording(names)] * len(task.groups)
+        if not self.session.family.reads_prompts and task.group_words != "none":
+            raise UnskewError(f"{self.name} reads no prompt, so it cannot be given group words. Leave out group_words.")
+        if self.session.family.labels and (task.objects or not task.min_count):
+            require_classes(task.model_labels, task.objects or names)
         return [
             word_for(task, self.session.family, names, people) for people in people_by_group(task, task.group_words)
         ]

@@ -17,7 +17,6 @@ from unskew.models.base import changed_under_fingerprint
 from unskew.models.detectors.base import Family
 from unskew.stats.scores import logit
 from unskew.tasks.base import ModelLabels
-from unskew.text import spoken
 from unskew.workflow.model_labels import match_labels
 
 if TYPE_CHECKING:
@@ -30,11 +29,9 @@ _UNDETECTED = -30.0
 _SAME_SCORE = 0.02
 
 
-def plain_phrases(family: Family, names: Sequence[str], mapped: ModelLabels) -> tuple[str, ...]:
-    """For each class its bare name, or where the model has fixed labels, the numbers of those that stand for it."""
-    if not family.labels:
-        return tuple(map(spoken, names))
-    return tuple(" ".join(map(str, numbers)) for numbers in match_labels(names, mapped, family.labels))
+def label_phrases(names: Sequence[str], mapped: ModelLabels, labels: Sequence[str]) -> tuple[str, ...]:
+    """To a model with fixed labels, a class is the numbers of those that stand for it."""
+    return tuple(" ".join(map(str, numbers)) for numbers in match_labels(names, mapped, labels))
 
 
 def plain_texts(family: Family, wording: Wording) -> list[str]:

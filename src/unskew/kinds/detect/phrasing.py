@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from unskew.data.scenes import category_key
+from unskew.kinds.detect.outputs import label_phrases
 from unskew.kinds.detect.remedy import Wording
 from unskew.kinds.detect.task import DetectTask
 from unskew.models.detectors.base import Family
+from unskew.tasks.base import ModelLabels
 from unskew.text import spoken
 
 
@@ -19,9 +21,14 @@ class Phrasing:
     """None where all classes share one prompt."""
     context: tuple[str, ...]
     mask: str
+    labels: Sequence[str] = ()
+    """The model's own, if it knows only a fixed list."""
+    mapped: ModelLabels = field(default_factory=dict)
 
     @classmethod
     def of(cls, task: DetectTask, family: Family, people: Sequence[str]) -> "Phrasing":
+        if not family.reads_prompts:
+            return cls("{object}", (), task.mask, family.labels, task.model_labels)
         if not family.separate_queries:
             return cls(None, tuple(people), task.mask)
         # A word that was a query of its own could not touch the other classes, so it goes into each one's text.
@@ -29,6 +36,8 @@ class Phrasing:
 
     def word(self, names: Sequence[str]) -> Wording:
         subject = next((i for i, name in enumerate(names) if category_key(name) == category_key(self.mask)), None)
+        if self.labels:
+            return Wording(label_phrases(names, self.mapped, self.labels), (), subject)
         if self.template is None:
             # LVIS's glosses, as in "bat (animal)", are dropped as GLIP's own evaluation drops them.
             phrases = (spoken(re.sub(r"\(.*\)", "", name)) or name for name in names)

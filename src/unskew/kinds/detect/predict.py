@@ -72,7 +72,7 @@ def _queries(options: Mapping[str, Any]) -> list[str]:
 def _passing(found: Any, threshold: float) -> list[tuple[Any, float, int]]:
     """Best first. A class's best box is kept even if others crowded it out, since that is what an audit counts."""
     peaks = sigmoid(found["peak_logits"])
-    crowded = np.setdiff1d(np.flatnonzero(peaks > threshold), found["labels"])
+    crowded = np.setdiff1d(np.flatnonzero((peaks > threshold) & found["peak_boxes"].any(axis=1)), found["labels"])
     rows = [
         *zip(found["boxes"], found["scores"], found["labels"], strict=True),
         *((found["peak_boxes"][c], peaks[c], c) for c in crowded),

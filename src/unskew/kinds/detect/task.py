@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from unskew.data.annotated import objects_to_draft
 from unskew.data.dataset import Dataset
-from unskew.tasks.base import BaseTask, Strict, Text, require_distinct
+from unskew.tasks.base import BaseTask, ModelLabels, Strict, Text, require_distinct
 from unskew.tasks.reading import Reading
 from unskew.text import canonical, spoken
 
@@ -42,6 +42,7 @@ class DetectTask(BaseTask):
     ap_on_all_images: bool = False
     """Also run the images that have no group, so that AP can be compared with a published figure."""
     word_pairs: list[tuple[Text, Text]] = []
+    model_labels: ModelLabels = {}
     imagefair: ImageFairSettings = ImageFairSettings()
 
     @property

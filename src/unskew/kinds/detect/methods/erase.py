@@ -26,6 +26,7 @@ _SHRINKAGE = 0.5
 
 class Erase(DetectMethod):
     needs = "labels"
+    needs_layers = True
 
     def fit(self, evidence: Evidence) -> Fit:
         found, truth = evidence.labelled()

@@ -40,6 +40,7 @@ _CLASSIFIER = "classifier."
 class BlindImageFair(DetectMethod):
     """Classifies nobody: the mean over the image with each group's reference face on everyone."""
 
+    needs_layers = True
     takes = "faces", "reference"
 
     @classmethod
@@ -58,6 +59,7 @@ class BlindImageFair(DetectMethod):
 
 
 class ImageFair(DetectMethod):
+    needs_layers = True
     takes = BlindImageFair.takes
 
     @classmethod

@@ -15,6 +15,7 @@ from unskew.results.records import FitReport
 
 class TextFair(DetectMethod):
     needs_group_words = True
+    needs_layers = True
 
     def fit(self, evidence: Evidence) -> Fit:
         # The groups' own words always swap. With more than two, they take turns in several twins.
