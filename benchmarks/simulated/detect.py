@@ -10,7 +10,6 @@ import math
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 from scipy.optimize import brentq
@@ -21,6 +20,7 @@ from unskew.data.dataset import Dataset
 from unskew.data.scenes import Annotation, Category, Scene
 from unskew.data.table import from_frame
 from unskew.kinds.detect.result import audit_verdict
+from unskew.models.detectors.base import Family
 
 OBJECTS, WIDTH, FURTHER = 20, 48, 1000
 NOISE, CLUTTER = 0.9, 0.4
@@ -32,7 +32,7 @@ BOXES = np.array([(place, 0, place + 1, len(NAMES)) for place in range(len(NAMES
 
 
 class Detector(Model):
-    family = SimpleNamespace(name="simulated", threshold=0.5, separate_queries=False, reads_prompts=True)
+    family = Family("simulated", 0.5, separate_queries=False, reduced_precision=False)
 
     def __init__(self, logits, features, mistaken):
         logits = np.c_[logits, np.full(len(logits), PERSON)]

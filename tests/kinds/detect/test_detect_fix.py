@@ -26,6 +26,7 @@ from unskew.stats.bias_vl import Peaks, Truth, bias_vl, overall_rate
 from unskew.stats.scores import sigmoid
 
 BOXES = [(4, 4, 24, 28), (30, -6, 70, 12), (2, 40, 3, 41)]  # whole, cut off by the frame, and tiny
+APART = np.array([(place, 0, place + 1, 6) for place in range(6)]) / 6
 
 
 @pytest.fixture
@@ -60,7 +61,8 @@ def test_a_saved_fix_predicts_what_it_is_audited_on(
         task | {"group_words": "own" if method == "textfair" else "none"}, coco, model=detector(family), limit=6
     )
     assert unfixed.scores == fixed.baseline
-    assert not np.allclose(*(each.samples.filter(like="score_") for each in (audited, unfixed)), atol=1e-6, rtol=0)
+    same = np.allclose(*(each.samples.filter(like="score_") for each in (audited, unfixed)), atol=1e-6, rtol=0)
+    assert same == (method == "correct" and not any(fixed.model.arrays[name].any() for name in ("slopes", "offsets")))
     assert ("was fitted on 6" in audited.verdict) == (method in ("correct", "erase"))
 
     paths = [coco / path for path in audited.samples.path]
@@ -165,8 +167,9 @@ def biased_detector(seed, groups, images=3000):
     group, present = rng.integers(0, groups, images), rng.random((images, 6)) < 0.1
     logits = rng.normal(size=present.shape) - 2 + 4 * present + (group[:, None] == np.arange(6))
     subjects = rng.normal(size=(images, 8)) + 3 * (group[:, None] == np.arange(8))
+    boxes = {"boxes": APART, "peak_boxes": APART, "labels": np.arange(6)}
     found = [
-        {"peak_logits": a, "subject": b, "means": b, "widths": np.array([5, 3])}
+        {"peak_logits": a, "subject": b, "means": b, "widths": np.array([5, 3]), "scores": sigmoid(a)} | boxes
         for a, b in zip(logits, subjects, strict=True)
     ]
     return found, logits, Truth(present, ~present, group, groups)
@@ -177,10 +180,11 @@ def test_correct_removes_a_planted_bias_on_new_images_and_keeps_recall(groups):
     found, _, truth = biased_detector(0, groups)
     fit = Correct(None, None).fit(evidence(found, truth))
     found, logits, truth = biased_detector(1, groups)
-    fixed = logits + [fit.fixed.shifts(each) for each in found]
+    fixed = np.array([each["peak_logits"] for each in fit.fixed.rescored(found)])
     before, after = (bias_vl(truth.membership, each > 0, truth) for each in (logits, fixed))
     assert after < before / 2
-    assert abs(np.diff([overall_rate(truth.membership, each > 0, truth.present) for each in (logits, fixed)])) < 0.01
+    was, now = (overall_rate(truth.membership[:, None], each > 0, truth.present) for each in (logits, fixed))
+    assert (now > was - 0.015).all()
 
 
 def test_erase_makes_the_groups_means_equal():

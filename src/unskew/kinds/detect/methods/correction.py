@@ -46,13 +46,11 @@ class Correction(Remedy):
         corners = np.concatenate([each[name].reshape(-1, 4) for name in ("boxes", "peak_boxes") for each in found])
         best, peak_boxes = np.flatnonzero(logits == peaks.ravel()[boxes.cells]), corners[detections:].copy()
         peak_boxes[boxes.cells[best]] = corners[best]
-        scores, ends = sigmoid(logits[:detections]), np.cumsum([len(each["labels"]) for each in found]).tolist()
+        scores = np.split(sigmoid(logits[:detections]), np.cumsum([len(each["labels"]) for each in found])[:-1])
+        peak_boxes = peak_boxes.reshape(-1, classes, 4)
         return [
-            each
-            | {"scores": scores[end - len(each["labels"]) : end], "peak_logits": row, "peak_boxes": at, "shifts": by}
-            for each, end, row, at, by in zip(
-                found, ends, peaks, peak_boxes.reshape(-1, classes, 4), shifts, strict=True
-            )
+            each | {"scores": own, "peak_logits": row, "peak_boxes": at, "shifts": by}
+            for each, own, row, at, by in zip(found, scores, peaks, peak_boxes, shifts, strict=True)
         ]
 
 
