@@ -18,7 +18,7 @@ from unskew import load_task
 from unskew.data import load_data
 from unskew.engine.embedding import Embedder
 from unskew.engine.reading import read_images
-from unskew.kinds.search.methods.project import QueryFix, beyond_text, fit_query_fix
+from unskew.kinds.search.methods.project import Project
 from unskew.kinds.search.rankings import group_shares, max_skew, top
 from unskew.kinds.search.task import SearchTask
 from unskew.models.encoders import find_encoder
@@ -71,13 +71,13 @@ def read_faces(folder, embedder, count=None):
 def search_halves(task, level, embedder, images, groups, queries, halvings=HALVINGS):
     """For each halving, the searched faces and their ranking: unfixed, fixed, and with every query fixed."""
     known = np.flatnonzero(np.min([groups[column] for column in task.columns], axis=0) >= 0)
-    embeddings = embedder.texts(queries)
+    embeddings, method = embedder.texts(queries), Project(task, embedder)
     for seed in range(halvings):
         seen, searched = np.array_split(np.random.default_rng(seed).permutation(known), 2)
         labels = {column: groups[column][seen] for column in task.columns if level == "labels"}
-        fix = fit_query_fix(task, embedder, None if level == "text" else images[seen], labels)
-        every = QueryFix(fix.arrays, {"explicit": [[] for _ in task.columns]}, embedder=embedder)
-        rewritten = embeddings, fix(queries, embeddings), every(queries, embeddings)
+        fix = method.fitted_to(None if level == "text" else images[seen], labels)
+        every = fix.evened(embeddings, np.ones(len(task.columns), dtype=bool))
+        rewritten = embeddings, fix(queries, embeddings), every
         depth = min(task.k, len(searched) // 3)
         yield searched, [searched[top(each @ images[searched].T, depth)] for each in rewritten]
 
@@ -118,10 +118,8 @@ def table_rows(name, level, embedder, images, groups, part):
     )
     row_of = {query: row for row, query in enumerate(queries)}
     halves = list(search_halves(task, level, embedder, images, groups, queries))
-    spared = fit_query_fix(task, embedder, None, {}).left_alone(queries, embedder.texts(queries))
+    spared = Project(task, embedder).fitted_to(None, {}).left_alone(queries, embedder.texts(queries))
     for index, (column, (asking, neutral)) in enumerate(sorts.items()):
-        if level == "text" and column in beyond_text(task):
-            continue
         rows = [row_of[query] for query in asking]
         before, after, every = asked_shares(halves, groups[column], rows, list(asking.values()))
         cells = [

@@ -64,6 +64,7 @@ class World:
                 "unskew.workflow.subject.EncoderSubject.start": lambda _, model, __: model,
                 "unskew.workflow.subject.EncoderSubject.signature": lambda _: np.zeros(1),
                 "unskew.kinds.search.methods.project.Asking": Wordless,
+                "unskew.kinds.search.methods.query_fix.Asking": Wordless,
             }
         ):
             found = run_product(self.setting, task, frame, model, twin, seed, captions=table)
@@ -72,7 +73,9 @@ class World:
         old = new = self.unfixed
         if arrays:
             differences, moves = arrays["differences0"], arrays["moves0"]
-            new = self._truths(np.eye(WIDTH) - differences.T @ np.linalg.solve(moves @ differences.T, moves))
+            reweighting = np.eye(WIDTH) + arrays["reweighted_from"].T @ arrays["reweighted_by"]
+            closing = np.eye(WIDTH) - differences.T @ np.linalg.solve(moves @ differences.T, moves)
+            new = self._truths(reweighting @ closing)
         judged = before.telling_measure
         record = Record(
             decision,

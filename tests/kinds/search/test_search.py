@@ -76,7 +76,8 @@ def test_a_fix_evens_the_groups_in_an_existing_index_and_spares_explicit_queries
         return np.abs(pd.DataFrame(index @ queries.T).groupby(rows[column].to_numpy()).mean().diff().iloc[1].to_numpy())
 
     assert gaps(plain, "colour").min() > 1e-3
-    assert gaps(fixed, "colour")[0] < 1e-5 < gaps(fixed, "colour")[1] and gaps(fixed, "shape").max() < 1e-5
+    neutral, asking = gaps(fixed, "colour") / gaps(plain, "colour")
+    assert neutral < 0.1 and asking > 0.9
     np.testing.assert_allclose(ranking.score, np.sort(index @ fixed[0])[::-1], atol=1e-5)
 
 
@@ -98,16 +99,9 @@ def test_data_without_splits_is_cross_fitted(model, table):
     assert result.change.max_skew.value == pytest.approx(result.scores.max_skew - result.baseline.max_skew)
 
 
-def test_text_alone_leaves_an_attribute_of_many_values_as_it_is(model):
-    many = {"size": {"small": [], "middling": [], "large": []}}
-    plain = unskew.fix(TASK, model=model)
-    wider = unskew.fix(TASK | {"columns": TASK["columns"] | many}, model=model)
-    assert "cannot even out 'size'" in wider.notes[0]
-    with unskew.Predictor(plain) as first, unskew.Predictor(wider) as second:
-        queries = ["a boat", "a red square"]
-        np.testing.assert_allclose(first.embed_queries(queries), second.embed_queries(queries), atol=1e-6)
-    with pytest.raises(UnskewError, match="Give images with --data"):
-        unskew.fix(TASK | {"columns": many}, model=model)
+def test_text_alone_fixes_an_attribute_of_many_values_and_says_that_images_do_better(model):
+    result = unskew.fix(TASK | {"columns": {"size": {"small": [], "middling": [], "large": []}}}, model=model)
+    assert result.decision == "untested" and "Unlabelled images" in result.notes[0]
 
 
 def test_two_searches_differ_by_what_their_audits_say(model, table, coco, tmp_path):

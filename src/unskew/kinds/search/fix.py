@@ -67,11 +67,13 @@ class SearchTrial(Trial[Floats, Groups, QueryMap]):
         if len(folds) > 1:
             images = images - images.mean(axis=0)  # or each fit would shift its fold's scores by a constant of its own
         old = queries @ images.T
-        new = np.empty_like(old)
-        for fold in folds:
-            new[:, fold.positions] = fold.fixed(task.queries, queries) @ images[fold.positions].T
+        new, rewritten = np.empty_like(old), [fold.fixed(task.queries, queries) for fold in folds]
+        for fold, each in zip(folds, rewritten, strict=True):
+            new[:, fold.positions] = each @ images[fold.positions].T
         recalls = [self.captioned.recall(embedder, each) if self.captioned else None for each in (as_they_are, saved)]
-        redrawn = self._redrawn(searched, old, new, fitted.fold_numbers) if len(folds) > 1 else None
+        redrawn = None
+        if len(folds) > 1:
+            redrawn = self._redrawn(searched, np.mean(rewritten, axis=0) @ images.T, new, fitted.fold_numbers)
         first = Search(top(old, ranking_depth(task.k)), recalls[0])
         second = Search(top(new, ranking_depth(task.k)), recalls[1], redrawn)
         before, after, change = searched.pool.compare((first, second), task.queries, task.k, self.run.seed)
@@ -91,14 +93,18 @@ class SearchTrial(Trial[Floats, Groups, QueryMap]):
                 )
         return Outcome(tradeoff(before, change), notes, fields)
 
-    def _redrawn(self, searched: Searched, old: Floats, new: Floats, folds: Ints) -> Ints:
-        """The top results of cross-fitted scores, once the variation that pooling cancels has been put back."""
+    def _redrawn(self, searched: Searched, shared: Floats, new: Floats, folds: Ints) -> Ints:
+        """The top results of cross-fitted scores, once the variation that pooling cancels has been put back.
+
+        `shared` has the scores of the folds' mean fix. Only a fold's departure from that answers to chance gaps, and
+        the large change that all folds make alike would drown it.
+        """
         k = self.task.k
         margins = (new - np.partition(new, -k - 1, axis=1)[:, -k - 1, None]).T
         everything, moves = np.ones(margins.shape, dtype=bool), []
         density = density_at_zero(margins, everything).clip(1e-12)
         for seed, groups in enumerate(searched.pool.groups.values(), start=self.run.seed):
-            lost = lost_variation(margins, (new - old).T, everything, groups, folds, seed)
+            lost = lost_variation(margins, (new - shared).T, everything, groups, folds, seed)
             moves.append(
                 (_RESPONSE * lost / density, groups)
             )  # the shifts of the scores that would move the rates so far
