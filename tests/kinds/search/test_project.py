@@ -84,4 +84,4 @@ def test_text_closes_less_of_an_attribute_with_many_values():
     arrays = arrays_from_text(descriptions, PERSON, np.empty((0, WIDTH)))
     query = AXES[0] + AXES[2] - AXES[3] + AXES[9]
     (fixed,) = evened(arrays, query[None], (True, True), closed=shares_closed(descriptions))
-    np.testing.assert_allclose(fixed, 0.5 * AXES[0] + 0.85 * (AXES[2] - AXES[3]) + AXES[9], atol=1e-9)
+    np.testing.assert_allclose(fixed, 0.6 * AXES[0] + 0.85 * (AXES[2] - AXES[3]) + AXES[9], atol=1e-9)

@@ -11,7 +11,7 @@ import numpy as np
 from unskew.arrays import Arrays, Floats
 
 # The share that is closed for an attribute with two values, and with more.
-_OF_TWO, _OF_MANY = 0.5, 0.15
+_OF_TWO, _OF_MANY = 0.4, 0.15
 # Evening out one attribute makes the others' gaps stand out. A little more of "a person" in the query offsets that.
 _MORE_OF_PERSON = 0.3
 
