@@ -8,6 +8,7 @@ from unskew.kinds.search.pool import Captioned, Searched
 from unskew.kinds.search.result import SearchComparison, SearchEntry
 from unskew.kinds.search.task import SearchTask
 from unskew.workflow.decision import judge, judge_best
+from unskew.workflow.measuring import measure_change
 from unskew.workflow.provenance import provenance
 from unskew.workflow.run import Run
 from unskew.workflow.subject import seen_by_fits
@@ -22,6 +23,9 @@ def compare(task: SearchTask, dataset: Dataset, run: Run) -> SearchComparison:
     outcomes = {f"{fitted.method} with --uses {fitted.guard.level}": outcome for fitted, outcome in tested}
     best = judge_best({name: outcome.tradeoff for name, outcome in outcomes.items()})
     shown = outcomes[best.subject]
+    measured = [
+        each.model_copy(update={"of": name}) for name, one in outcomes.items() for each in one.fields["measures"]
+    ]
     entries = [
         SearchEntry(
             method=fitted.method, level=fitted.guard.level, decision=outcome.judgement.decision, **outcome.fields
@@ -34,7 +38,7 @@ def compare(task: SearchTask, dataset: Dataset, run: Run) -> SearchComparison:
         notes=shown.notes + notes,
         methods=entries,
         provenance=trial.provenance(level=trial.holdout.level(run.uses)),
-        **shown.fields,
+        **shown.fields | {"measures": measured},
     )
 
 
@@ -55,5 +59,8 @@ def _two_models(task: SearchTask, dataset: Dataset, run: Run) -> SearchCompariso
         scores=after,
         change=change,
         samples=searched.table(second.ranked),
+        measures=measure_change(
+            task, run, lambda: (searched.table(first.ranked), searched.table(second.ranked)), of="the second model"
+        ),
         provenance=provenance(task, run, subjects[0].session, **fields),
     )

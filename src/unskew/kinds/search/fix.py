@@ -20,8 +20,10 @@ from unskew.report.wording import number
 from unskew.stats.cross_fitting import DRAWS, density_at_zero, lost_variation
 from unskew.workflow.decision import Price, Tradeoff
 from unskew.workflow.holdout import Part
+from unskew.workflow.measuring import measure_change
 from unskew.workflow.run import Run
 from unskew.workflow.trial import Fitted, Outcome, Trial
+from unskew.workflow.vetting import shape_fault
 
 _RECALL_ALLOWANCE, _SKEW_ALLOWANCE = 0.02, 0.05
 # In simulation a shift of the scores moves the top results a little less than their density at the edge suggests.
@@ -54,6 +56,13 @@ class SearchTrial(Trial[Floats, Groups, QueryMap]):
         columns = zip(self.task.columns, Part.joined(parts)[1].T[1:], strict=True)
         return {name: values for name, values in columns if (values != UNKNOWN).any()}
 
+    def fault(self, fixed: QueryMap) -> str:
+        text = self.subject.session.texts(["a photo"])
+        if type(fixed) is QueryMap:
+            return shape_fault(fixed.arrays, {"matrix": (text.size, text.size)})
+        mapped = np.asarray(fixed(["a photo"], text))
+        return "" if mapped.shape == text.shape and np.isfinite(mapped).all() else "must give each query one finite row"
+
     def test(self, fitted: Fitted[QueryMap]) -> Outcome:
         task, searched, embedder, saved, folds = (
             self.task,
@@ -82,6 +91,12 @@ class SearchTrial(Trial[Floats, Groups, QueryMap]):
             "baseline": before,
             "change": change,
             "samples": searched.table(second.ranked),
+            "measures": measure_change(
+                task,
+                self.run,
+                lambda: (searched.table(first.ranked), searched.table(second.ranked)),
+                fitted.fold_numbers,
+            ),
             "examples": searched.examples(before, {"before": first.ranked, "after": second.ranked}),
         }
         notes = searched.notes(after)
