@@ -85,3 +85,9 @@ def test_text_closes_less_of_an_attribute_with_many_values():
     query = AXES[0] + AXES[2] - AXES[3] + AXES[9]
     (fixed,) = evened(arrays, query[None], (True, True), closed=shares_closed(descriptions))
     np.testing.assert_allclose(fixed, 0.6 * AXES[0] + 0.85 * (AXES[2] - AXES[3]) + AXES[9], atol=1e-9)
+
+
+def test_a_narrow_embedding_keeps_a_dimension_to_search_with():
+    images = faces(400, 1)[0][:, :3]
+    arrays = arrays_from_images(images, [FIRST[:, :3], SECOND[:, :3]], [None, None], np.eye(3)[2])
+    assert evened(arrays, np.ones((1, 3)), (True, True))[0, 2] > 0.5

@@ -24,8 +24,9 @@ _PRINCIPAL, _MOST_AXES, _IMAGES_PER_AXIS = 3.0, 64, 10
 # Strengths of turning down along them. A query's own part is turned down gently. The part that every query about people
 # shares says nothing about what is sought, so it is whitened.
 _GENTLY, _WHITENING = 0.25, 0.5
-# Two attributes are crossed if that gives few cells, and a cell counts if it has enough images.
-_MOST_CELLS, _LEAST_IN_CELL = 20, 10
+# Two attributes are crossed if that gives few cells, since each costs a query one of its dimensions. A cell counts if
+# it has enough images.
+_MOST_CELLS, _WIDTH_PER_CELL, _LEAST_IN_CELL = 20, 4, 10
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def arrays_from_images(
     cells = [
         (first[:, :, None] * second[:, None, :]).reshape(len(images), -1)
         for first, second in itertools.combinations(memberships, 2)
-        if first.shape[1] * second.shape[1] <= _MOST_CELLS
+        if first.shape[1] * second.shape[1] <= min(_MOST_CELLS, images.shape[1] // _WIDTH_PER_CELL)
     ]
     differences = {str(index): _differences(centred, each, 1e-9) for index, each in enumerate(memberships)}
     differences["_crossed"] = np.vstack([centred[:0], *(_differences(centred, each, _LEAST_IN_CELL) for each in cells)])
