@@ -4,14 +4,13 @@ One class is harder than the other even where the model is fair, so a verdict ha
 is the accuracy on 20,000 further images of each class and group.
 """
 
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 
 from simulated.base import Encoder, Record, images, run_product, standing_in
 from unskew.arrays import unit
-from unskew.kinds.classify.methods.anchored import FromText
+from unskew.kinds.classify.classifier import Classifier
+from unskew.kinds.classify.methods.from_text import FromText
 from unskew.kinds.classify.result import audit_verdict
 
 WIDTH, FURTHER, CLASSES = 16, 20_000, ["first", "second"]
@@ -25,10 +24,11 @@ class World:
         self.means = classes[:, None] + looks + 6 * np.eye(WIDTH)[1]
         leaning = np.linspace(-0.2, 0.2, groups) @ looks * (setting.case != "fair") + 0.04 * np.eye(WIDTH)[1]
         self.prompts = classes + np.outer([1, -1], leaning)
-        # What tuning prompts on text would give: each group's direction, with some error.
+        # What the task's texts would give: each group's direction, with some error.
         centres = unit(self.means + rng.normal(0, 0.15, self.means.shape)).reshape(-1, WIDTH)
         cells = np.array(list(np.ndindex(2, groups)))
-        self.from_text = FromText.of(cells, centres, centres, np.arange(len(cells)), 20.0)
+        unfixed = Classifier.linear(self.prompts, np.zeros(2))
+        self.from_text = FromText(cells, centres, centres, np.arange(len(cells)), 20.0, unfixed)
         self.further = unit(self.means[:, :, None] + rng.normal(size=(2, groups, FURTHER, WIDTH))).astype(np.float32)
         self.unfixed = self._truths(self.prompts, np.zeros(2), np.arange(2))
 
@@ -45,13 +45,12 @@ class World:
             Encoder(unit(self.means[classes, groups] + each), texts)
             for each in (noise[0], 0.8 * noise[0] + 0.6 * noise[1])
         )
-        tuning = SimpleNamespace(texts=SimpleNamespace(texts=[]), prompts=[])
         with standing_in(
             {
                 "unskew.workflow.subject.EncoderSubject.start": lambda _, model, __: model,
                 "unskew.workflow.subject.EncoderSubject.signature": lambda _: np.zeros(1),
                 "unskew.kinds.classify.fix.attention_maps": lambda *_: {},
-                "unskew.kinds.classify.methods.anchored.Anchored._from_text": (tuning, self.from_text),
+                "unskew.kinds.classify.methods.anchored.Anchored._from_text": self.from_text,
             }
         ):
             decision, before, after, change, arrays = run_product(self.setting, task, frame, model, twin, seed)

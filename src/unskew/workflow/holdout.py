@@ -6,9 +6,10 @@ from typing import get_args
 
 import numpy as np
 
-from unskew.arrays import Bools, Ints
+from unskew.arrays import UNKNOWN, Bools, Ints
 from unskew.data.dataset import Dataset
 from unskew.data.images import ImageSet
+from unskew.data.picked import picked_rows
 from unskew.data.sampling import assign_folds, balanced_sample
 from unskew.engine.reading import read_images
 from unskew.errors import UnskewError
@@ -18,6 +19,8 @@ from unskew.text import counted
 LEVELS: tuple[Level, ...] = get_args(Level)
 FOLDS = 5
 FITTING_SPLITS = "train", "validation"
+# Where the data has no splits: the rows that can test nothing. To a method they are part of the validation split.
+_SPARE = "spare"
 
 
 def allows(level: Level, needed: Level) -> bool:
@@ -42,6 +45,19 @@ class Part:
         refs = [ref for part in parts for ref in part.images.refs]
         digests = [digest for part in parts for digest in part.images.digests]
         return ImageSet(refs, digests), np.concatenate([part.labels for part in parts])
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Every image that a fit may see, whether it has a label or not."""
+
+    images: ImageSet
+    labels: Ints
+    """Images × columns, with UNKNOWN wherever there is no label or the level hides it."""
+    picked: Bools
+    """Which were labelled because they are hard, and so are no fair sample."""
+    typical: Bools
+    """Which are most like the test images: those of the validation split, if the pool has any."""
 
 
 @dataclass
@@ -75,7 +91,8 @@ class Guard:
 
     def labelled_splits(self, among: Sequence[str] = ()) -> list[str]:
         """Those of these splits, or of both, whose labels the fit may see."""
-        splits = {name: self._splits.get(name) for name in among or FITTING_SPLITS}
+        names = [*(among or FITTING_SPLITS), *[_SPARE] * (not among or "validation" in among)]
+        splits = {name: self._splits.get(name) for name in names}
         return [name for name, split in splits.items() if self.level == "labels" and split and split.labelled.any()]
 
     def labelled(self, among: Sequence[str] = (), *, with_the_unlabelled: bool = False) -> list[Part]:
@@ -92,18 +109,48 @@ class Guard:
 
     def unlabelled(self) -> ImageSet | None:
         """The validation images, or else the training ones, without their labels. None if no image may be seen."""
-        split = next((split for split in reversed(FITTING_SPLITS) if split in self._splits), None)
-        if self.level == "text" or split is None:
-            return None
-        one_group = np.zeros(len(self._splits[split].rows), dtype=np.int64)
-        return self._look(split, balanced_sample(one_group, self._limit, self._seed)).images
+        parts = self._unlabelled(self._limit)
+        return Part.joined(parts)[0] if parts else None
 
-    def _look(self, name: str, positions: Ints) -> Part:
+    def pool(self, most_unlabelled: int) -> Pool | None:
+        """At `labels` the labelled images and those with a blank label, and below it the images of `unlabelled`."""
+        most = min(most_unlabelled, self._limit or most_unlabelled)
+        if not (names := self.labelled_splits()):
+            if not (parts := self._unlabelled(most)):
+                return None
+            images, labels = Part.joined(parts)
+            everywhere = np.ones(len(labels), dtype=bool)
+            return Pool(images, np.full_like(labels, UNKNOWN), ~everywhere, everywhere)
+        parts = self.labelled()
+        for name in (name for name in (_SPARE, *reversed(FITTING_SPLITS)) if name in self._splits):
+            if most and len(blank := self._drawn(np.flatnonzero(~self._splits[name].labelled), most)):
+                names, most = [*names, name], most - len(blank)
+                parts.append(self._look(name, blank, may_be_empty=True))
+        typical = np.repeat(np.array(names) != "train", [len(part.rows) for part in parts])
+        picked = np.concatenate([picked_rows(part.rows) for part in parts])
+        images, labels = Part.joined(parts)
+        return Pool(images, labels, picked & (labels[:, 0] != UNKNOWN), typical | ~typical.any())
+
+    @property
+    def offers_unlabelled(self) -> bool:
+        """Whether `pool` holds any image without a label."""
+        splits = self._splits.values()
+        return self.level != "text" and any(self.level != "labels" or not each.labelled.all() for each in splits)
+
+    def _unlabelled(self, most: int | None) -> list[Part]:
+        names = [name for name in ("validation", _SPARE) if name in self._splits] or list(self._splits)
+        rows = {name: np.arange(len(self._splits[name].rows)) for name in names if self.level != "text"}
+        return [self._look(name, self._drawn(positions, most)) for name, positions in rows.items()]
+
+    def _drawn(self, positions: Ints, most: int | None) -> Ints:
+        return positions[balanced_sample(np.zeros_like(positions), most, self._seed)]
+
+    def _look(self, name: str, positions: Ints, *, may_be_empty: bool = False) -> Part:
         split = self._splits[name]
         rows = split.rows.take(positions)
         images = read_images(rows.images()) if split.images is None else split.images.take(positions)
         fresh = np.array([digest not in self._held_out for digest in images.digests])
-        if not fresh.any():
+        if not (fresh.any() or may_be_empty or name == _SPARE):
             raise UnskewError(
                 f"Every {name} image is also a test image, so none can be used for fitting. Split the data "
                 "again, or pass --uses text."
@@ -112,7 +159,7 @@ class Guard:
         split.copies.update(positions[~fresh].tolist())
         part = Part(rows, split.labels[positions], images)
         part = part if fresh.all() else part.take(np.flatnonzero(fresh))
-        self.seen.setdefault(name, set()).update(part.images.digests)
+        self.seen.setdefault("validation" if name == _SPARE else name, set()).update(part.images.digests)
         return part
 
 
@@ -126,7 +173,7 @@ class Holdout:
     def __init__(
         self, dataset: Dataset | None, read_labels: Callable[[Dataset], Ints], limit: int | None, seed: int
     ) -> None:
-        self._dataset, self._limit, self._seed = dataset, limit, seed
+        self._dataset, self._read_labels, self._limit, self._seed = dataset, read_labels, limit, seed
         self._splits: dict[str, _Split] = {}
         self.tested: Part | None = None
         if dataset is not None:
@@ -136,16 +183,32 @@ class Holdout:
 
     @property
     def can_test(self) -> bool:
-        """Whether the data has a test split, or has no splits and some labels."""
+        """Whether the data has a test split, or has no splits and some labels. Picked rows count for neither."""
         if self._dataset is None:
             return False
-        return self._offered == "labels" if self._dataset.splits is None else len(self._dataset.split("test")) > 0
+        if self._without_splits:
+            return any((split.labelled & ~picked_rows(split.rows)).any() for split in self._splits.values())
+        return not picked_rows(self._dataset.split("test")).all()
 
-    def test_on(self, tested: Part) -> None:
-        """Name the rows that were chosen to test fixes. Without splits, those are also the ones that fits see."""
+    @property
+    def has_picked(self) -> bool:
+        """Whether any label that fits may see is of a picked image."""
+        return any((split.labelled & picked_rows(split.rows)).any() for split in self._splits.values())
+
+    @property
+    def label_count(self) -> int:
+        return sum(int(split.labelled.sum()) for split in self._splits.values())
+
+    def test_on(self, tested: Part, spare: Dataset | None = None) -> None:
+        """Name the rows that were chosen to test fixes. Without splits, those are also the ones that fits see.
+
+        There, every fit also sees the rows of `spare`, which can test nothing because they are blank or picked.
+        """
         self.tested = tested
         if self._without_splits:
             self._splits = {"validation": _Split(tested.rows, tested.labels, tested.images)}
+            if spare is not None and len(spare):
+                self._splits[_SPARE] = _Split(spare, self._read_labels(spare))
 
     def require_tested(self) -> None:
         if self.tested is None:
@@ -179,13 +242,16 @@ class Holdout:
             raise UnskewError("One image cannot be both fitted on and scored. Add images, or pass --uses text.")
         for fold in range(folds.max() + 1):
             positions, others = np.flatnonzero(folds == fold), tested.take(np.flatnonzero(folds != fold))
-            splits = {"validation": _Split(others.rows, others.labels, others.images)}
+            splits = self._splits | {"validation": _Split(others.rows, others.labels, others.images)}
             held_out = frozenset(tested.images.take(positions).digests)
-            yield positions, Guard(level, splits, held_out, None, self._seed)
+            yield positions, Guard(level, splits, held_out, self._limit, self._seed)
 
     def account_for_fitting(self) -> list[str]:
         """Name in the data's account the images that no fit used, and return the notes that the user must see."""
         if self.tested is not None and self._without_splits:
+            if spare := self._splits.get(_SPARE):
+                unused = np.setdiff1d(np.arange(len(spare.rows)), [*spare.used])
+                spare.rows.leave_out(unused, "they are blank or picked, so they test nothing, and no fit used them")
             return []
         for name, split in self._splits.items():
             unused = np.setdiff1d(np.arange(len(split.rows)), [*split.used, *split.copies])

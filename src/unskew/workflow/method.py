@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar, cast
 
 from unskew.arrays import Arrays, Ints
 from unskew.data.account import Account
@@ -12,7 +12,7 @@ from unskew.options import Level
 from unskew.plugins import installed, load_plugin
 from unskew.results.fixed import FixedModel
 from unskew.results.records import FitReport
-from unskew.workflow.holdout import Guard, Part
+from unskew.workflow.holdout import LEVELS, Guard, Part, Pool
 
 Task = TypeVar("Task")
 Model = TypeVar("Model")
@@ -78,6 +78,10 @@ class Evidence(Generic[Features_co, Labels_co]):
         images = self._guard.unlabelled()
         return None if images is None else self._view.features(images, None)
 
+    def pool(self, most_unlabelled: int) -> Pool | None:
+        """The images themselves, labelled or not, with which were picked. None if the fit may see no image."""
+        return self._guard.pool(most_unlabelled)
+
 
 class Method(Generic[Task, Model, Features_co, Labels_co, Fixed_co]):
     """A way to remove bias. Subclass `ClassifyMethod`, `SearchMethod` or `DetectMethod`, and write `fit`.
@@ -89,6 +93,8 @@ class Method(Generic[Task, Model, Features_co, Labels_co, Fixed_co]):
     """The least that `fit` must see."""
     also_uses: ClassVar[tuple[Level, ...]] = ()
     """The higher levels at which it fits differently, which `compare` also runs."""
+    needs_layers: ClassVar[bool] = False
+    """Whether it works inside the model, and so not on a user's own model or one with fixed labels."""
     takes: ClassVar[tuple[str, ...]] = ()
     """The kind's options that are this method's own. They are refused with other methods."""
 
@@ -130,11 +136,16 @@ class Methods:
         found: dict[str, AnyMethod] = {}
         for each in given:
             name = each if isinstance(each, str) else getattr(each, "__name__", type(each).__name__)
-            method = self.builtin.get(each) or load_plugin("methods", each) if isinstance(each, str) else each
+            method = self._named(each) if isinstance(each, str) else each
             if method is None:
                 raise UnskewError(f"The method {name!r} is none of {listing(self.everything(), most=30)}.")
-            if not isinstance(method, type) or not issubclass(method, self.base):
-                raise UnskewError(f"The method {name} is not for this task: it must subclass {self.base.__name__}.")
+            if not self._is_ours(method):
+                raise UnskewError(
+                    f"The method {name} must be a class, not an instance, that subclasses {self.base.__name__}."
+                )
+            method = cast(AnyMethod, method)
+            if not {method.needs, *method.also_uses} <= {*LEVELS}:
+                raise UnskewError(f"The method {name}'s `needs` and `also_uses` must be among {listing(LEVELS)}.")
             if {**self.builtin, **found}.get(name, method) is not method:
                 raise UnskewError(f"Two methods are called {name}. Rename yours.")
             found[name] = method
@@ -142,9 +153,19 @@ class Methods:
 
     def everything(self) -> dict[str, AnyMethod]:
         """The built-in methods and the installed ones."""
-        plugins = {name: load_plugin("methods", name) for name in installed("methods") if name not in self.builtin}
-        ours = {name: each for name, each in plugins.items() if isinstance(each, type) and issubclass(each, self.base)}
-        return {**self.builtin, **ours}
+        every = {name: self._named(name) for name in (*self.builtin, *installed("methods"))}
+        return self.find(name for name, each in every.items() if self._is_ours(each))
+
+    def _is_ours(self, method: object) -> bool:
+        return isinstance(method, type) and issubclass(method, self.base)
+
+    def _named(self, name: str) -> Any:
+        plugin = load_plugin("methods", name)
+        if name in self.builtin and self._is_ours(plugin):
+            raise UnskewError(
+                f"The plug-in {plugin.__module__} installs a method as {name}, which is built in. Rename it."
+            )
+        return self.builtin.get(name, plugin)
 
     def is_needed_later(self, method: AnyMethod) -> bool:
         """Whether a method's saved fixes can be restored only by the method itself."""

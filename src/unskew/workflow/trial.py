@@ -1,7 +1,7 @@
 """Fitting a method, testing it on images that it did not see, and recording the fixed model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -13,6 +13,7 @@ from unskew.data.account import Account
 from unskew.data.dataset import Dataset
 from unskew.data.images import ImageSet
 from unskew.errors import UnskewError
+from unskew.models.base import NotOffered
 from unskew.options import Level
 from unskew.results.fixed import FixedModel, Manifest, short_digests
 from unskew.results.records import Provenance
@@ -23,6 +24,7 @@ from unskew.workflow.method import Evidence, Fit, Method, Methods, Storable, Too
 from unskew.workflow.provenance import provenance
 from unskew.workflow.run import Run
 from unskew.workflow.subject import Subject
+from unskew.workflow.vetting import vetted
 
 Features = TypeVar("Features")
 Labels = TypeVar("Labels")
@@ -82,6 +84,8 @@ class Trial(ABC, Generic[Features, Labels, Fixed]):
     def __init__(self, task: BaseTask, dataset: Dataset | None, run: Run) -> None:
         self._task, self.run, self._account = task, run, Account() if dataset is None else dataset.account
         self.holdout = Holdout(dataset, self.read_labels, run.limit, run.seed)
+        self.method_options: Mapping[str, Any] = run.options
+        """What methods are given as options. A kind may put an opened model in place of its name."""
         self._methods: dict[str, Method[Any, Any, Features, Labels, Fixed]] = {}
 
     @abstractmethod
@@ -107,6 +111,14 @@ class Trial(ABC, Generic[Features, Labels, Fixed]):
     def about_data(self) -> dict[str, Any]:
         """The provenance's fields on the tested images, if there are any."""
 
+    def fault(self, fixed: Fixed) -> str:
+        """What is wrong with a fix that a user's own method made, to follow "The method NAME", or else ""."""
+        return ""
+
+    def next_step(self, fitted: Fitted[Fixed]) -> str:
+        """Sentences without a figure, which end the verdict and say what would most cheaply improve this fix."""
+        return ""
+
     def manifest(self, fitted: Fitted[Fixed]) -> dict[str, Any]:
         """What `predict` needs beside the arrays: the manifest's `classes`, `prompts` and `settings`."""
         return {"classes": [], "prompts": fitted.fit.prompts, "settings": dict(fitted.fit.fixed.settings)}
@@ -119,19 +131,24 @@ class Trial(ABC, Generic[Features, Labels, Fixed]):
         if not allows(level, needs := self.run.methods[name].needs):
             what = "labelled images" if needs == "labels" else "images"
             raise UnskewError(f"The method {name} needs --uses {needs}, and {what} for it in --data.")
+        if self.run.methods[name].needs_layers and (source := self.subject.session.source).access != "whole":
+            raise NotOffered(f"The method {name} works on a model's layers, and {source.name} gives only its outputs.")
         if name not in self._methods:
             self._methods[name] = self.run.methods[name](
-                self._task, self.subject.session, self.run.seed, self.run.options, self._account
+                self._task, self.subject.session, self.run.seed, self.method_options, self._account
             )
-        method, holdout, guard = self._methods[name], self.holdout, self.holdout.guard(level)
-        fit = method.fit(Evidence(guard, self))
-        if not isinstance(fit, Fit):
-            raise UnskewError(f"The method {name} returned a {type(fit).__name__}. It must return an unskew.Fit.")
+        holdout, guard = self.holdout, self.holdout.guard(level)
+        fit = self._fit_once(name, guard)
         if holdout.needs_cross_fitting(guard):
-            folds = [Fold(method.fit(Evidence(others, self)).fixed, at) for at, others in holdout.folds(level)]
+            folds = [Fold(self._fit_once(name, others).fixed, at) for at, others in holdout.folds(level)]
         else:
             folds = [] if holdout.tested is None else [Fold(fit.fixed, np.arange(len(holdout.tested.rows)))]
         return Fitted(name, fit, guard, folds)
+
+    def _fit_once(self, name: str, guard: Guard) -> Fit[Fixed]:
+        method = self._methods[name]
+        fit = method.fit(Evidence(guard, self))
+        return fit if type(method).__module__.startswith("unskew.") else vetted(fit, name, method, self.fault)
 
     def fit_each(self, notes: list[str]) -> Iterator[Fitted[Fixed]]:
         """For `compare`: each method at each level where it fits differently. Those left out go into `notes`."""
@@ -146,7 +163,7 @@ class Trial(ABC, Generic[Features, Labels, Fixed]):
                 for level in (each for each in (method.needs, *method.also_uses) if allows(highest, each)):
                     try:
                         fitted, ran = self.fit(name, level), True
-                    except TooLittleEvidence as reason:
+                    except (TooLittleEvidence, NotOffered) as reason:
                         notes.append(f"{name} was not run with --uses {level}: {reason}")
                     else:
                         notes += [f"{name}: {finding}" for finding in fitted.fit.report.findings]
@@ -164,6 +181,7 @@ class Trial(ABC, Generic[Features, Labels, Fixed]):
                 Outcome(None, [_HOW_TO_TEST], {"samples": pd.DataFrame(columns=["path"])}),
             )
             outcome = self.test(fitted) if fitted.folds else outcome
+            next_step = self.next_step(fitted)
             stored, arrays = self.manifest(fitted), fitted.fit.fixed.arrays | {"signature": subject.signature()}
         judgement, report, seen = outcome.judgement if fitted.folds else UNTESTED, fitted.fit.report, fitted.guard.seen
         manifest = Manifest(
@@ -180,7 +198,7 @@ class Trial(ABC, Generic[Features, Labels, Fixed]):
         folds = len(fitted.folds) if len(fitted.folds) > 1 else None
         return outcome.fields | {
             "decision": judgement.decision,
-            "verdict": judgement.verdict,
+            "verdict": f"{judgement.verdict} {next_step}".rstrip(),
             "notes": report.findings + outcome.notes + self.holdout.account_for_fitting(),
             "model": FixedModel(manifest, arrays, subject.live_base, method),
             "fit": report.model_copy(update={"images_seen": images_seen, "folds": folds}),

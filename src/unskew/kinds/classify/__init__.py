@@ -6,6 +6,11 @@ TITLE = "classifiers"
 OPTIONS = (
     KindOption("predictions", ("audit",), Option("Score this file's predictions, with no model.", "FILE")),
     KindOption("labels", ("fix", "compare", "pick"), repeated("A table from `unskew pick`, filled in.", "FILE")),
+    KindOption(
+        "teacher",
+        ("fix", "compare", "pick"),
+        Option("A stronger model that helps to label the unlabelled images. The fix does not need it later.", "MODEL"),
+    ),
     KindOption("attribute", ("trace",), Option("The attribute to trace, if the task has several.", "COLUMN")),
     KindOption("target", ("init",), Option("The column to predict.", "COLUMN")),
 )

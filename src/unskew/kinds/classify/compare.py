@@ -7,7 +7,7 @@ import numpy as np
 from unskew.arrays import Ints
 from unskew.data.dataset import Dataset
 from unskew.kinds.classify import measures as groups
-from unskew.kinds.classify.close_calls import decide
+from unskew.kinds.classify.close_calls import Answers, decide
 from unskew.kinds.classify.fix import ClassifyTrial, tradeoff
 from unskew.kinds.classify.methods import METHODS
 from unskew.kinds.classify.model import ClassifySubject
@@ -15,8 +15,10 @@ from unskew.kinds.classify.report import ClassifyEntry
 from unskew.kinds.classify.result import ClassifyComparison
 from unskew.kinds.classify.task import ClassifyTask
 from unskew.options import Level
+from unskew.results.measured import Measured
 from unskew.workflow.decision import Tradeoff, judge, judge_best
 from unskew.workflow.holdout import LEVELS
+from unskew.workflow.measuring import measure_change
 from unskew.workflow.run import Run
 from unskew.workflow.subject import seen_by_fits
 
@@ -28,15 +30,30 @@ def compare(task: ClassifyTask, dataset: Dataset, run: Run) -> ClassifyCompariso
     assert samples is not None
     found: list[tuple[str, Level | None, Ints]] = []
     subjects = [trial.subject, *([] if against is None else [ClassifySubject(against, run.hardware)])]
+    measured: list[Measured] = []
+
+    def measure(before: Answers, after: Answers, folds: Ints | None, name: str) -> None:
+        measured.extend(measure_change(task, run, lambda: (trial.table(before), trial.table(after)), folds, name))
+
     with ExitStack() as sessions:
+        # The teacher serves the fit at `unlabelled` even where every image has a label.
+        highest = trial.holdout.level(run.uses)
+        sessions.enter_context(trial.with_teacher("text" if highest == "text" else "unlabelled"))
+        as_given, next_step = [], ""
         for subject in subjects:
             sessions.enter_context(subject.session)
             (answers,) = decide(subject.session, samples.images, [subject.classifier(task)]).answers
-            found.append(
-                ("zero-shot" if subject.fixed is None and against is None else subject.name, None, answers.classes)
-            )
+            zero_shot = subject.fixed is None and against is None and not subject.session.head
+            found.append(("zero-shot" if zero_shot else subject.name, None, answers.classes))
+            as_given.append(answers)
+        if against is not None:
+            measure(as_given[0], as_given[1], None, "the second model")
         for fitted in trial.fit_each(notes) if against is None else ():
-            found.append((fitted.method, fitted.guard.level, trial.answers(fitted)[1].classes))
+            before, after, _ = trial.answers(fitted)
+            found.append((fitted.method, fitted.guard.level, after.classes))
+            next_step = trial.next_step(fitted) if fitted.method == METHODS.default or not next_step else next_step
+            measure(before, after, fitted.fold_numbers, f"{fitted.method} with --uses {fitted.guard.level}")
+        prompts = trial.subject.prompts(task)
 
     tod = {level: predictions for name, level, predictions in found if name == "tod"}
     entries: list[ClassifyEntry] = []
@@ -65,11 +82,10 @@ def compare(task: ClassifyTask, dataset: Dataset, run: Run) -> ClassifyCompariso
     notes += seen_by_fits(subjects, digests)
     return ClassifyComparison(
         decision=best.decision,
-        verdict=best.verdict,
+        verdict=f"{best.verdict} {next_step}".rstrip(),
         notes=samples.notes(entries[0].scores, digests) + notes,
         methods=entries,
+        measures=measured,
         samples=samples.table(found[0][2], **columns),
-        provenance=trial.provenance(
-            level=trial.holdout.level(run.uses) if against is None else None, prompts=task.class_prompts
-        ),
+        provenance=trial.provenance(level=highest if against is None else None, prompts=prompts),
     )

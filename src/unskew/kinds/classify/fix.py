@@ -1,30 +1,43 @@
 """Fixing a classifier, and scoring the fix on images that it did not see."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from unskew.arrays import Floats, Ints
+from unskew.arrays import UNKNOWN, Floats, Ints
 from unskew.data.dataset import Dataset
 from unskew.data.images import ImageSet
+from unskew.data.picked import picked_rows
 from unskew.errors import UnskewError
 from unskew.kinds.classify.attention import attention_maps
 from unskew.kinds.classify.classifier import Classifier
 from unskew.kinds.classify.close_calls import Answers, decide
 from unskew.kinds.classify.measures import ClassifyChange, ClassifyScores, Labels, compare, score
+from unskew.kinds.classify.methods import METHODS
 from unskew.kinds.classify.model import ClassifySubject
 from unskew.kinds.classify.samples import Samples, read_labels, score_columns
 from unskew.kinds.classify.task import ClassifyTask
+from unskew.kinds.classify.teacher import opened_teacher
+from unskew.options import Level
+from unskew.text import counted
 from unskew.workflow.decision import Price, Tradeoff
 from unskew.workflow.holdout import Part
+from unskew.workflow.measuring import measure_change
+from unskew.workflow.method import Methods
 from unskew.workflow.run import Run
+from unskew.workflow.subject import signature_image
 from unskew.workflow.trial import Fitted, Outcome, Trial
+from unskew.workflow.vetting import shape_fault
 
 # Average accuracy may fall by this much, or by this share of the worst group's gain if that is more: a model that
 # leans on a shortcut is right more often where the shortcut holds.
 _AVERAGE_ALLOWANCE, _AVERAGE_PER_GAIN = 0.02, 0.2
+# The verdict spells this number out.
+_WORTH_PICKING = 40
 
 
 class ClassifyTrial(Trial[Floats, Labels, Classifier]):
@@ -33,10 +46,59 @@ class ClassifyTrial(Trial[Floats, Labels, Classifier]):
     def __init__(self, task: ClassifyTask, dataset: Dataset | None, run: Run) -> None:
         self.task = task
         super().__init__(task, dataset, run)
-        self.samples = Samples.select(task, dataset, run) if dataset and self.holdout.can_test else None
-        if self.samples is not None:
-            self.holdout.test_on(Part(self.samples.rows, self.samples.labels.matrix, self.samples.images))
+        self.samples = self._select_tested(dataset) if dataset and self.holdout.can_test else None
         self.subject = ClassifySubject(run.model, run.hardware)
+
+    def _select_tested(self, dataset: Dataset) -> Samples:
+        spare = None
+        if dataset.splits is None and self.run.methods:
+            testing = (read_labels(self.task, dataset).classes != UNKNOWN) & ~picked_rows(dataset)
+            dataset, spare = dataset.take(np.flatnonzero(testing)), dataset.take(np.flatnonzero(~testing))
+            if len(spare):
+                dataset.account.remark(
+                    f"Not scored, as they have no {self.task.target} or were picked: {counted(len(spare), 'image')}."
+                )
+        samples = Samples.select(self.task, dataset, self.run)
+        self.holdout.test_on(Part(samples.rows, samples.labels.matrix, samples.images), spare)
+        return samples
+
+    @contextmanager
+    def with_teacher(self, level: Level) -> Iterator[None]:
+        """Hand any teacher to the methods. `level` is the one at which it must find unlabelled images."""
+        if "teacher" in self.run.options and self.subject.session.head:
+            raise UnskewError("A teacher cannot help a model that has a fixed list of labels. Leave out --teacher.")
+        if "teacher" in self.run.options and not self.holdout.guard(level).offers_unlabelled:
+            problem, remedy = (
+                ("every image that the fit may see has a label", "Add rows with a blank label, pass --uses unlabelled,")
+                if level == "labels"
+                else ("the fit sees no image", "Give images outside the test split as --data, with --uses unlabelled,")
+            )
+            raise UnskewError(f"The teacher has no image to label, since {problem}. {remedy} or leave out --teacher.")
+        with opened_teacher(self.run) as teacher:
+            self.method_options = {**self.run.options, **({"teacher": teacher} if teacher else {})}
+            yield
+
+    def fix(self, methods: Methods) -> dict[str, Any]:
+        with self.with_teacher(self.holdout.level(self.run.uses)):
+            return super().fix(methods)
+
+    def next_step(self, fitted: Fitted[Classifier]) -> str:
+        level = fitted.guard.level
+        if fitted.method != METHODS.default:
+            step = "try the default method"
+        elif level == "text":
+            step = "add images, which need no labels, with --uses unlabelled"
+        elif self.subject.session.head or not fitted.guard.offers_unlabelled:
+            step = "add images of the smallest groups, with their labels"
+        elif "teacher" not in self.run.options:
+            step = "add a teacher: a stronger model, as --teacher"
+        elif level != "labels" or self.holdout.label_count < _WORTH_PICKING:
+            step = "label forty images with `unskew pick`"
+        else:
+            step = "label forty more images with `unskew pick`"
+        only_picked = not fitted.folds and level == "labels" and self.holdout.has_picked
+        untested = "Picked images are hard ones and cannot test it, and nothing else has. " * only_picked
+        return f"{untested}The cheapest next step is to {step}."
 
     @cached_property
     def baseline(self) -> Classifier:
@@ -52,12 +114,25 @@ class ClassifyTrial(Trial[Floats, Labels, Classifier]):
         names = {column: self.task.values(column) for column in (self.task.target, *self.task.attributes)}
         return Labels(self.task.target, names, dict(zip(names, Part.joined(parts)[1].T, strict=True)))
 
+    def fault(self, fixed: Classifier) -> str:
+        classes, rows = len(self.task.classes), fixed.row_class
+        if rows.ndim != 1 or rows.dtype.kind != "i" or {*rows} != {*range(classes)} or (np.diff(rows) < 0).any():
+            return f"must make a Classifier with a row for each of the {classes} classes, in their order"
+        width = self.subject.session.images(signature_image(), exact=True).shape[1]
+        shapes: dict[str, tuple[int, ...]] = {}
+        if hidden := fixed.hidden:
+            shapes = {f"{hidden.activation}_weight": (hidden.bias.size, width)}
+            width = hidden.bias.size
+        return shape_fault(fixed.arrays, shapes | {"weight": (len(rows), width), "bias": (len(rows),)})
+
+    def table(self, answers: Answers) -> pd.DataFrame:
+        assert self.samples is not None
+        return self.samples.table(answers.classes, **score_columns(self.task.classes, answers))
+
     def answers(self, fitted: Fitted[Classifier]) -> tuple[Answers, Answers, int]:
         """Before and after for each tested image, and how many were decided in float32."""
         assert self.samples is not None
         classifiers, numbers = [self.baseline, *(fold.fixed for fold in fitted.folds)], fitted.fold_numbers
-        if any(each.classes != len(self.task.classes) for each in classifiers):
-            raise UnskewError(f"The method {fitted.method} must make a classifier with a row for each class.")
         decided = decide(self.subject.session, self.samples.images, classifiers)
         before, after, *others = decided.answers
         for number, answers in enumerate(others, start=1):
@@ -79,6 +154,9 @@ class ClassifyTrial(Trial[Floats, Labels, Classifier]):
             "baseline": was,
             "change": change,
             "samples": samples.table(new, **score_columns(self.task.classes, after), baseline_prediction=classes[old]),
+            "measures": measure_change(
+                self.task, self.run, lambda: (self.table(before), self.table(after)), fitted.fold_numbers
+            ),
             "examples": {
                 f"{was.worst.name}, before the fix": samples.errors(was.worst, old, before.confidence),
                 f"{now.worst.name}, after the fix": samples.errors(now.worst, new, after.confidence),

@@ -5,6 +5,7 @@ import numpy as np
 from unskew.errors import UnskewError, listing
 from unskew.kinds.classify.classifier import Classifier
 from unskew.kinds.classify.methods.base import zero_shot
+from unskew.kinds.classify.own_head import head_texts
 from unskew.kinds.classify.task import ClassifyTask
 from unskew.text import canonical
 from unskew.workflow.subject import EncoderSubject
@@ -28,4 +29,6 @@ class ClassifySubject(EncoderSubject):
         return Classifier(stored.weight[rows], stored.bias[rows], order[stored.row_class][rows], stored.hidden)
 
     def prompts(self, task: ClassifyTask) -> list[str]:
-        return task.class_prompts if self.fixed is None else self.fixed.manifest.prompts
+        if self.fixed is not None:
+            return self.fixed.manifest.prompts
+        return head_texts(task, head) if (head := self.session.head) else task.class_prompts

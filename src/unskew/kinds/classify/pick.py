@@ -20,6 +20,7 @@ from unskew.kinds.classify.pick_labels import (
 )
 from unskew.kinds.classify.samples import read_labels
 from unskew.kinds.classify.task import ClassifyTask
+from unskew.kinds.classify.teacher import opened_teacher
 from unskew.report.labelling import Question
 from unskew.workflow.picking import Picks
 from unskew.workflow.run import Run
@@ -28,8 +29,8 @@ from unskew.workflow.run import Run
 def pick(task: ClassifyTask, dataset: Dataset, run: Run, count: int) -> Picks:
     dataset = with_picked_labels(task, with_label_columns(task, dataset), run.options)
     positions, images, labels, picked = _evidence(task, dataset, run)
-    with ClassifySubject(run.model, run.hardware).session as model:
-        chosen = choose(task, model, images, labels, picked, count, run.seed)
+    with ClassifySubject(run.model, run.hardware).session as model, opened_teacher(run) as teacher:
+        chosen = choose(task, model, images, labels, picked, count, run.seed, teacher)
     asked, order = asked_columns(task), [task.target, *task.attributes]
     for column in (column for column in order if column not in asked):
         dataset.account.remark(f"The page does not ask for {column}, since [data.{column}] has labelled = false.")

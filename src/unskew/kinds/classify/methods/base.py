@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from unskew.arrays import Arrays, Floats
-from unskew.engine.embedding import Embeddings
+from unskew.engine.embedding import Embedder, Embeddings
 from unskew.kinds.classify.classifier import Classifier
 from unskew.kinds.classify.measures import Labels
+from unskew.kinds.classify.own_head import from_head
 from unskew.kinds.classify.task import ClassifyTask
 from unskew.workflow import method
 
@@ -28,5 +29,8 @@ class ClassifyMethod(method.Method[ClassifyTask, Embeddings, Floats, Labels, Cla
 
 
 def zero_shot(task: ClassifyTask, model: Embeddings) -> Classifier:
+    """The model without a fix: its class prompts, or the last layer of one that has fixed labels."""
+    if isinstance(model, Embedder) and model.head:
+        return from_head(task, model.head)
     embeddings = model.texts(task.class_prompts)
     return Classifier.from_prompts(embeddings, np.arange(len(embeddings)), model.logit_scale)

@@ -6,6 +6,7 @@ from unskew.arrays import Floats
 from unskew.kinds.classify.classifier import Classifier
 from unskew.kinds.classify.methods.base import Evidence, Fit, zero_shot
 from unskew.kinds.classify.methods.supervised import Images, Supervised, balanced_rows
+from unskew.workflow.method import TooLittleEvidence
 
 _INVERSE_PENALTIES = (1.0, 10.0, 100.0, 1000.0)
 _SUBSAMPLES = 10
@@ -38,9 +39,9 @@ class ErmLinear(Supervised):
 
 class WiseFt(ErmLinear):
     def fit(self, evidence: Evidence) -> Fit:
-        return Fit(
-            mean_of([super().fit(evidence).fixed, zero_shot(self.task, self.model)]), prompts=self.task.class_prompts
-        )
+        if len((unfixed := zero_shot(self.task, self.model)).weight) > unfixed.classes:
+            raise TooLittleEvidence("WiSE-FT needs one of the model's labels for each class, and some have several.")
+        return Fit(mean_of([super().fit(evidence).fixed, unfixed]), prompts=self.task.class_prompts)
 
 
 class DfrSubsampled(ErmLinear):

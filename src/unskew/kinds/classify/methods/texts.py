@@ -16,6 +16,8 @@ class GroupedTexts:
     texts: list[str]
     groups: Ints
     """Each text's index into `combinations(task)`."""
+    class_descriptions: list[str]
+    """The description of the class that each text holds."""
 
 
 def combinations(task: ClassifyTask) -> Ints:
@@ -40,12 +42,13 @@ def balanced_texts(task: ClassifyTask, count: int, details_per_text: int, seed: 
     details = list(task.details.values())
     groups = combinations(task)
     each = max(1, round(count / len(groups)))
-    texts = []
+    texts, class_descriptions = [], []
     for group in groups.tolist():
         for _ in range(each):
             parts = [rng.choice(column[value]) for column, value in zip(descriptions, group, strict=True)]
+            class_descriptions.append(parts[0])
             if details:
                 parts += [rng.choice(kind) for kind in rng.sample(details, min(details_per_text, len(details)))]
                 rng.shuffle(parts)
             texts.append(", ".join(part.rstrip(". ") for part in parts) + ".")
-    return GroupedTexts(texts, np.repeat(np.arange(len(groups)), each))
+    return GroupedTexts(texts, np.repeat(np.arange(len(groups)), each), class_descriptions)

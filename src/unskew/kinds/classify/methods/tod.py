@@ -32,6 +32,7 @@ _LOSS = "Ranking loss"
 
 class Tod(ClassifyMethod):
     also_uses = ("labels",)
+    needs_layers = True
 
     model: Embedder  # it tunes prompts inside the text encoder, which plain embeddings do not allow
 
