@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numpy as np
 
 from unskew.arrays import Arrays, Floats
-from unskew.errors import UnskewError, listing
+from unskew.errors import UnskewError
 from unskew.models import transformers_family
 from unskew.models.base import ModelSource, Pixels, WithoutLayers, fixed_image, on_device
 from unskew.models.files import Repository, live_fingerprint, read_json
@@ -49,7 +49,8 @@ def closed_set_source(
         hashed = transformers_family.repository_fingerprint(model)
 
         def load(device: torch.device) -> Adapter:
-            return adapt(_load(job, model.folder).to(device), _image_processor(model.folder), device)
+            loaded = transformers_family.load_model(f"AutoModel{job}", model.folder)
+            return adapt(loaded.to(device), _image_processor(model.folder), device)
 
         return ModelSource(model.name, load, hashed, model.revision, access="labels")
 
@@ -59,19 +60,6 @@ def closed_set_source(
 
     name = f"{type(model).__name__} (in memory)"
     return ModelSource(name, copied, live_fingerprint(model), in_memory=True, access="labels")
-
-
-def _load(job: str, folder: Path) -> Any:
-    import torch
-    import transformers
-
-    transformers.utils.logging.disable_progress_bar()
-    model, report = getattr(transformers, f"AutoModel{job}").from_pretrained(
-        folder, dtype=torch.float32, trust_remote_code=False, weights_only=True, output_loading_info=True
-    )
-    if report["missing_keys"]:
-        raise UnskewError(f"The weights in {folder} lack {listing(sorted(report['missing_keys']), most=3)}.")
-    return model.eval().requires_grad_(False)
 
 
 def _image_processor(place: str | Path) -> Any:

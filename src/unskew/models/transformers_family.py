@@ -43,8 +43,8 @@ def repository_fingerprint(repository: Repository) -> str:
     return fingerprint([repository.folder / CONFIG, *repository.weights(*_WEIGHTS), *helpers])
 
 
-def load_pretrained(auto_class: str, folder: Path) -> tuple[Any, Any]:
-    """Load a float32 model and its processor. A missing weight is an error, where transformers would make it random."""
+def load_model(auto_class: str, folder: Path) -> Any:
+    """Load a float32 model. A missing weight is an error, where transformers would make it random."""
     import torch
     import transformers
 
@@ -54,9 +54,16 @@ def load_pretrained(auto_class: str, folder: Path) -> tuple[Any, Any]:
     )
     if report["missing_keys"]:
         raise UnskewError(f"The weights in {folder} lack {listing(sorted(report['missing_keys']), most=3)}.")
-    processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False)
+    return model.eval().requires_grad_(False)
+
+
+def load_pretrained(auto_class: str, folder: Path) -> tuple[Any, Any]:
+    """Load a model that reads text, and its processor."""
+    from transformers import AutoProcessor
+
+    model, processor = load_model(auto_class, folder), AutoProcessor.from_pretrained(folder, trust_remote_code=False)
     _require_vocabulary(getattr(processor, "tokenizer", None), folder)
-    return model.eval().requires_grad_(False), processor
+    return model, processor
 
 
 def _require_vocabulary(tokenizer: Any, folder: Path) -> None:

@@ -31,6 +31,8 @@ def provenance(task: BaseTask, run: Run, session: Session[Any] | None, **fields:
             "device": runtime.device,
             "precision": runtime.precision,
         } | fields
+        if source.access == "outputs":  # a user's own model chooses both for itself
+            fields |= {"device": None, "precision": None, "images_in_float32": None}
     return Provenance(
         task=task.name,
         seed=run.seed,
