@@ -19,8 +19,8 @@ _THUMBNAIL = (360, 360)
 def render(report: Report, folder: Path | None, *, embed_images: bool) -> str:
     def picture(image: ImageRef) -> str | None:
         if embed_images:
-            return _embedded(image)
-        return _link(on_disk(image.file), folder) if image.file and folder else None
+            return embedded_image(image)
+        return file_link(on_disk(image.file), folder) if image.file and folder else None
 
     environment = Environment(
         loader=PackageLoader("unskew.report"),
@@ -37,14 +37,14 @@ def render(report: Report, folder: Path | None, *, embed_images: bool) -> str:
     return valid_text(environment.get_template("report.html").render(report=report))
 
 
-def _link(file: Path, folder: Path) -> str:
+def file_link(file: Path, folder: Path) -> str:
     try:
         return "./" + quote(os.fsencode(Path(os.path.relpath(file.resolve(), folder.resolve())).as_posix()))
     except ValueError:  # on another drive
         return file.resolve().as_uri()
 
 
-def _embedded(image: ImageRef) -> str | None:
+def embedded_image(image: ImageRef) -> str | None:
     try:
         thumbnail = image.open()
     except UnskewError:  # predictions made elsewhere can be audited without their images

@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from unskew.data.images import ImageRef
 from unskew.data.paths import on_disk, valid_text
-from unskew.report.html import _embedded, _link
+from unskew.report.html import embedded_image, file_link
 
 _DIGITS = "1234567890"
 _SHOWN_BY_BROWSERS = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".avif"})
@@ -66,8 +66,8 @@ def keys_for(sizes: list[int]) -> list[list[str]]:
 def render(sheet: Sheet, *, embed_images: bool) -> str:
     def picture(image: ImageRef) -> str | None:
         if embed_images or not image.file or Path(image.file).suffix.lower() not in _SHOWN_BY_BROWSERS:
-            return _embedded(image)
-        return _link(on_disk(image.file), sheet.file.parent)
+            return embedded_image(image)
+        return file_link(on_disk(image.file), sheet.file.parent)
 
     keys = keys_for([len(question.values) for question in sheet.questions])
     content = {

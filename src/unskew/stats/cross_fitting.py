@@ -28,8 +28,7 @@ def lost_variation(margins: Floats, shifts: Floats, counted: Bools, groups: Ints
     sizes, hits = members.astype(np.float64) @ counted, (margins > 0) & counted
     rate, sizes = hits.sum(axis=0) / sizes.sum(axis=0).clip(1), np.where(sizes > 0, sizes, np.inf)
     cancelled = _share_cancelled(hits, density_at_zero(margins, counted) * shifts, counted, members, folds)
-    # Without the quarter of a hit, this falls short where a group expects only one or two.
-    variance = 2 * cancelled * (rate * (1 - rate) + 0.25 / sizes) / sizes
+    variance = 2 * cancelled * rate * (1 - rate) / sizes
     noise = np.random.default_rng(seed).standard_normal((DRAWS // 2, *sizes.shape))
     # Each draw has its opposite, and together they have just the intended variance.
     offsets: Floats = np.concatenate([noise, -noise]) * np.sqrt(variance / (noise**2).mean(axis=0))
