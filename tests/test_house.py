@@ -16,7 +16,10 @@ ROOT = Path(__file__).parents[1]
 
 def test_only_the_registry_and_the_public_names_name_a_kind():
     kinds = "|".join(registry.KINDS)
-    naming = re.compile(rf"""["']({kinds})["']|kinds\.({kinds})|\b({kinds.title()})(Task|Audit|Fix|Comparison)\b""")
+    # A user's own detector is known by its method `detect`, which is not the kind's name.
+    naming = re.compile(
+        rf"""(?<!model, )["']({kinds})["']|kinds\.({kinds})|\b({kinds.title()})(Task|Audit|Fix|Comparison)\b"""
+    )
     source = ROOT / "src" / "unskew"
     files = (file for file in source.rglob("*.py") if not file.is_relative_to(source / "kinds"))
     assert sorted(file.name for file in files if naming.search(file.read_text())) == ["public.py", "registry.py"]
