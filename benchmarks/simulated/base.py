@@ -52,7 +52,7 @@ def numbers(image_set):
 class Model:
     """Stands in for a model behind the engine: everything above it is the product's own."""
 
-    source = SimpleNamespace(name="simulated", revision=None, fingerprint="simulated", in_memory=True)
+    source = SimpleNamespace(name="simulated", revision=None, fingerprint="simulated", in_memory=True, access="whole")
     runtime = Runtime("cpu", "float32")
 
     def __enter__(self):
