@@ -5,7 +5,7 @@ The paper's own setting is --model glip-t with the full data. With --lvis FILE, 
 
 from pathlib import Path
 
-from common import DETECTOR_SETS, arguments
+from common import DETECTOR_SETS, arguments, say, start_table
 
 import unskew
 from unskew.options import DEFAULT_DETECTOR
@@ -16,6 +16,7 @@ options = arguments(
     tasks=list(DETECTOR_SETS), methods=["imagefair", "imagefair-blind", "textfair", "erase", "correct"],
 )  # fmt: skip
 faces, common = options.data / "fairface", {"model": options.model, "limit": options.limit or None}
+methods = {"method": options.methods, "faces": faces if any("imagefair" in each for each in options.methods) else None}
 
 
 def share(change):
@@ -29,14 +30,15 @@ for task in options.tasks:
     print(f"\nTable 1, {task}: BiasVL {number(scores.bias_vl)}; within one group {halves}; ", end="")
     print(f"shuffled {number(scores.noise_floor)}, {p_value(scores.p_value)}")
 
-    compared = unskew.compare(task, data, method=options.methods, faces=faces, output=folder / "table-2", **common)
+    compared = unskew.compare(task, data, output=folder / "table-2", **methods, **common)
     print(f"Table 2, {task}, {compared.provenance.images} images")
-    print("| Method | AP | BiasVL | Removed | Removed at equal recall | Added time |\n|---|---|---|---|---|---|")
+    start_table("Method", "Box AP", "BiasVL", "Removed at equal recall", "Recall by group", "Added time", "Decision")
     for entry in compared.methods:
         runs, change = (entry.baseline, entry.scores), entry.change
         cells = [" → ".join(percent(run.ap) for run in runs), " → ".join(number(run.bias_vl) for run in runs)]
-        cells += map(share, (change.share_removed, change.share_removed_at_baseline_recall, change.added_time))
-        print(f"| {entry.method} | {' | '.join(cells)} |", flush=True)
+        recalls = ", ".join(f"{100 * each.value:+.1f}" for each in change.group_recall if each)
+        cells += [share(change.share_removed_at_baseline_recall), recalls, percent(change.added_time.value)]
+        say(f"`{entry.method}`", " | ".join([*cells, entry.decision]))
     print(*(note for note in compared.notes if "face classifier" in note))
 
     if options.trace_limit:
@@ -47,6 +49,6 @@ for task in options.tasks:
 
 if options.lvis:
     task = unskew.load_task("coco-gender").model_copy(update={"objects": []})
-    for entry in unskew.compare(task, options.lvis, method=options.methods, faces=faces, **common).methods:
+    for entry in unskew.compare(task, options.lvis, **methods, **common).methods:
         rare = (percent(run.ap_by_frequency.get("r")) for run in (entry.baseline, entry.scores))
         print(f"LVIS AP on rare classes, grouped images, {entry.method}: {' → '.join(rare)}")

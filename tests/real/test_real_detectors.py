@@ -72,4 +72,5 @@ def test_mtcnn_finds_whole_and_cut_off_faces(data):
 def test_the_default_fix_keeps_recall_on_unseen_images(data):
     result = unskew.fix("coco-gender", data / "coco", limit=100)
     assert result.change.bias_vl_at_baseline_recall.value < 0
-    assert abs(result.change.recall.value) < 0.04
+    assert result.fit.settings["rivalry"] > 0 > result.change.false_positive_rate.value
+    assert min(each.value for each in result.change.group_recall) > -0.04

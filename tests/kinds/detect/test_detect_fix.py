@@ -36,12 +36,11 @@ def found_faces(monkeypatch):
 
 
 @pytest.fixture
-def face_options(tmp_path, found_faces):
-    """Faces whose group is their colour, and a small backbone to learn that with."""
-    backbone = save_backbone(tmp_path / "backbone")
+def face_options(model, found_faces):
+    """Faces whose group is their colour, and a small encoder to see that with."""
     colours = [(200 + i, 0, i) if i % 2 else (i, 0, 200 + i) for i in range(20)]
     table = pd.DataFrame({"image": [Image.new("RGB", (30, 30), c) for c in colours], "gender": ["Man", "Woman"] * 10})
-    return detectors.TASK | {"imagefair": {"backbone": str(backbone), "epochs": 25}}, table
+    return detectors.TASK | {"imagefair": {"encoder": str(model)}}, table
 
 
 @pytest.mark.parametrize("family", ["owlvit", "dino", "glip"])
@@ -50,7 +49,6 @@ def test_a_saved_fix_predicts_what_it_is_audited_on(
     detector, coco, tmp_path, small_glip_inputs, face_options, family, method
 ):
     task, table = face_options
-    task = task | {"imagefair": task["imagefair"] | {"epochs": 1}}
     table = table if method.startswith("imagefair") else None
     fixed = unskew.fix(task, coco, model=detector(family), method=method, faces=table, limit=6, output=tmp_path / "fix")
     assert unskew.load(tmp_path / "fix").change == fixed.change
@@ -102,9 +100,11 @@ def test_textfair_averages_the_prompt_and_its_twin_and_needs_no_data(detector):
     assert "no image has tested it" in fixed.verdict
 
 
-@pytest.mark.parametrize("method", ["imagefair", "imagefair-blind"])
-def test_imagefair_averages_over_the_right_faces(detector, face_options, method):
+@pytest.mark.parametrize(("method", "tuned"), [("imagefair", False), ("imagefair", True), ("imagefair-blind", False)])
+def test_imagefair_averages_over_the_right_faces(detector, face_options, tmp_path, method, tuned):
     task, table = face_options
+    if tuned:
+        task |= {"imagefair": {"backbone": str(save_backbone(tmp_path / "backbone")), "epochs": 25}}
     fixed = unskew.fix(task, model=detector("owlvit"), method=method, faces=table)
     blue, red = (Image.fromarray(face) for face in fixed.model.arrays["references"])
     image, texts = Image.new("RGB", (64, 48), (5, 0, 205)), [[f"a photo of a {name}" for name in task["objects"]]]
@@ -118,6 +118,19 @@ def test_imagefair_averages_over_the_right_faces(detector, face_options, method)
         assert pasted[0] is image and pasted[1].getpixel((10, 10))[0] > 200  # the man's face became the woman's
         assert remedy.images(tall := image.rotate(90, expand=True)) == [tall]  # no face, so no second pass
     np.testing.assert_allclose(peaks(fixed, image), owl_logits(detector("owlvit"), pasted, texts), atol=1e-5)
+
+
+def test_a_portrait_stays_inside_the_image():
+    image = Image.new("RGB", (64, 48))
+    assert [faces.portrait(image, box).size for box in [(20, 10, 36, 30), *BOXES[1:]]] == [(30, 30), (44, 33), (3, 3)]
+
+
+def test_imagefair_refuses_an_encoder_whose_weights_changed(detector, face_options):
+    task, table = face_options
+    fixed = unskew.fix(task, model=detector("owlvit"), method="imagefair", faces=table).model
+    settings = fixed.manifest.settings["method"] | {"fingerprint": "other"}
+    with pytest.raises(UnskewError, match="face classifier was made for other weights"):
+        METHODS.builtin["imagefair"].restore(fixed.arrays, settings, None).load(torch.device("cpu"))
 
 
 def test_references_of_the_users_own_and_missing_inputs(detector, tmp_path):

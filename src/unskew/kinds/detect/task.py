@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from unskew.data.annotated import objects_to_draft
 from unskew.data.dataset import Dataset
+from unskew.options import DEFAULT_ENCODER
 from unskew.tasks.base import BaseTask, ModelLabels, Strict, Text, require_distinct
 from unskew.tasks.reading import Reading
 from unskew.text import canonical, spoken
@@ -19,9 +20,11 @@ GroupWords = Literal["none", "own", "all"]
 
 
 class ImageFairSettings(Strict):
-    backbone: Text = "timm/mobilenetv2_100.ra_in1k"
-    """A timm model on the hub or in a folder."""
-    epochs: int = Field(default=8, ge=1, le=1000)
+    encoder: Text = DEFAULT_ENCODER
+    """The face classifier is a linear probe on this model's embeddings, unless one of the next two is set."""
+    backbone: Text | None = None
+    """A timm model on the hub or in a folder, to fine-tune instead."""
+    epochs: int | None = Field(default=None, ge=1, le=1000)
 
 
 class DetectTask(BaseTask):

@@ -1,4 +1,4 @@
-"""ImageFair's classifier of faces: an ImageNet backbone from timm, fine-tuned on the user's labelled faces."""
+"""ImageFair's other classifier of faces: a backbone from timm, fine-tuned on the user's labelled faces."""
 
 import math
 from typing import Any
@@ -19,7 +19,7 @@ _JITTER = 8
 _MEAN, _STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 
 
-def architecture_of(backbone: Repository) -> str:
+def _architecture_of(backbone: Repository) -> str:
     return str(read_json(backbone.folder / "config.json")["architecture"])
 
 
@@ -44,7 +44,7 @@ def train(
         torch.manual_seed(seed)
         weights = {"file": str(backbone.weights("model.safetensors")[0])}
         model = timm.create_model(
-            architecture_of(backbone), pretrained=True, pretrained_cfg_overlay=weights, num_classes=groups
+            _architecture_of(backbone), pretrained=True, pretrained_cfg_overlay=weights, num_classes=groups
         )
         # timm scales a new head by its number of classes, so one with two starts out sure and wrong.
         nn.init.zeros_(model.get_classifier().weight)  # type: ignore[operator]

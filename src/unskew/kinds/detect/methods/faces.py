@@ -18,7 +18,7 @@ Box = tuple[int, int, int, int]
 _SMALLEST_FACE = 20
 # Detectors shrink an image to about this before they see it, so a face that is lost here is lost to them too.
 _LONGEST_SIDE = 1333
-_MARGIN = 0.125
+_MARGIN, _PORTRAIT_MARGIN = 0.125, 0.25
 
 
 def require_mtcnn() -> None:
@@ -48,6 +48,15 @@ def crop(image: Image.Image, box: Box) -> Image.Image:
     left, top, right, bottom = box
     across, down = round(_MARGIN * (right - left)), round(_MARGIN * (bottom - top))
     return image.crop((left - across, top - down, right + across, bottom + down)).resize((CROP_SIZE, CROP_SIZE))
+
+
+def portrait(image: Image.Image, box: Box) -> Image.Image:
+    """A square around the head, as far as the image reaches, at the image's own resolution."""
+    left, top, right, bottom = box
+    reach = (0.5 + _PORTRAIT_MARGIN) * max(right - left, bottom - top)
+    centre = np.array([left + right, top + bottom]) / 2
+    first = np.floor(centre - reach).clip(0, np.array(image.size) - 1)
+    return image.crop((*first, *np.ceil(centre + reach).clip(first + 1, image.size)))
 
 
 def paste(image: Image.Image, faces: list[tuple[Box, Image.Image]]) -> Image.Image:

@@ -7,9 +7,6 @@ import numpy as np
 from unskew.arrays import Floats, Ints
 from unskew.stats.scores import softmax
 
-# For each standardised feature.
-_PENALTY = 3.0
-
 
 @dataclass(frozen=True)
 class GroupReader:
@@ -21,14 +18,15 @@ class GroupReader:
     """Images × groups: each image's shares from a reader that did not see it, as a new image's are."""
 
 
-def fit_group_reader(features: Floats, groups: Ints) -> GroupReader:
+def fit_group_reader(features: Floats, groups: Ints, penalty: float = 3.0) -> GroupReader:
     """Ridge regression, whose leave-one-out scores are exact and free, with those scores calibrated into shares.
 
     `groups` numbers the groups from 0, and each has an image. They count as equally likely, whatever their sizes.
+    `penalty` is for each standardised feature.
     """
     centre, spread = features.mean(axis=0, dtype=np.float64), features.std(axis=0, dtype=np.float64) + 1e-6
     x, members = (features - centre) / spread, np.eye(groups.max() + 1)[groups]
-    sizes, penalty = members.sum(axis=0), _PENALTY * features.shape[1]
+    sizes, penalty = members.sum(axis=0), penalty * features.shape[1]
     targets = (members - members.mean(axis=0)) / np.sqrt(members.mean(axis=0))
     if len(x) < x.shape[1]:
         inverse = np.linalg.inv(x @ x.T + penalty * np.eye(len(x)))
