@@ -1,6 +1,7 @@
 """The parts of the default detector fix, and its correction of other objects."""
 
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -207,6 +208,10 @@ def test_queries_that_cannot_be_corrected_are_refused(detector, coco, monkeypatc
     for query, message in (("cat", "cannot correct 'cat'"), (" ", "names no object")):
         with pytest.raises(UnskewError, match=message):
             best(fixed, query=query)
-    del fixed.model.manifest.settings["phrasing"]  # as releases up to 0.2.1 stored it
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.1"])
+def test_a_fix_from_an_earlier_release_refuses_queries(detector, release):
+    stored = Path(__file__).parents[2] / "stored" / release / "detect-fix"
     with pytest.raises(UnskewError, match=r"earlier release.*--query"):
-        best(fixed, query="dog")
+        best(stored, query="dog", model=detector("owlvit"))

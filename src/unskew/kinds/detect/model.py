@@ -3,7 +3,6 @@
 import hashlib
 import time
 from collections.abc import Sequence
-from dataclasses import astuple
 from functools import cached_property
 from typing import Any
 
@@ -88,7 +87,7 @@ class DetectSubject(Subject[Finder]):
                 "method or its detector has no text embeddings to go by. Fix the detector with a task that lists "
                 "every object that you need."
             )
-        return OtherObjects(*astuple(Phrasing(**settings["phrasing"]).word(names)), tuple(names))
+        return OtherObjects(**vars(Phrasing(**settings["phrasing"]).word(names)), names=tuple(names))
 
     def wordings(self, task: DetectTask, names: Sequence[str]) -> list[Wording]:
         """One for each group."""

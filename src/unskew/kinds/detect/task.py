@@ -8,7 +8,6 @@ from pydantic import Field, model_validator
 
 from unskew.data.annotated import objects_to_draft
 from unskew.data.dataset import Dataset
-from unskew.options import DEFAULT_ENCODER
 from unskew.tasks.base import BaseTask, ModelLabels, Strict, Text, require_distinct
 from unskew.tasks.reading import Reading
 from unskew.text import canonical, spoken
@@ -20,8 +19,8 @@ GroupWords = Literal["none", "own", "all"]
 
 
 class ImageFairSettings(Strict):
-    encoder: Text = DEFAULT_ENCODER
-    """The face classifier is a linear probe on this model's embeddings, unless one of the next two is set."""
+    encoder: Text | None = None
+    """The face classifier is a linear probe on this model, or on the default encoder, unless a key below is set."""
     backbone: Text | None = None
     """A timm model on the hub or in a folder, to fine-tune instead."""
     epochs: int | None = Field(default=None, ge=1, le=1000)

@@ -33,6 +33,7 @@ from unskew.stats.intervals import proportion
 from unskew.tasks.reading import RECOGNISE
 from unskew.text import canonical
 from unskew.workflow.run import as_list
+from unskew.workflow.subject import EncoderSubject
 
 if TYPE_CHECKING:
     import torch
@@ -97,7 +98,7 @@ class ImageFair(DetectMethod):
         return Fit(OtherFaces(arrays | {"references": references}, settings), report)
 
     def _probe(self, images: ImageSet, boxes: Ints, labels: Ints) -> _Classifier:
-        source = find_encoder(self.task.imagefair.encoder)
+        source = find_encoder(self.task.imagefair.encoder or EncoderSubject.default_model)
         address, weights = address_of(source.name, source.revision), source.fingerprint
         # A copy would stay in the fit when its twin is left out.
         rows = np.array(sorted({digest: row for row, digest in enumerate(images.digests)}.values()))
