@@ -61,7 +61,10 @@ def _section(found: Measured) -> Section:
     title = found.measure + f", {found.of}" * bool(found.of) + f" (mean of {found.folds} folds)" * bool(found.folds)
     text = "Your own measure. Ranges are 95% intervals from resampling the images."
     if found.folds:
-        text += " The fix was cross-fitted, so each figure was computed within each fold, and then averaged."
+        text += (
+            " The fix was cross-fitted, so each figure was computed within each fold, and then averaged. That makes "
+            "the groups look closer than they would on new images, so no gap is given."
+        )
     return Section(title, text, [Table(header, rows, stacked=bool(found.baseline))])
 
 
