@@ -41,6 +41,23 @@ def test_the_example_is_guarded_saved_and_compared(task, table, model, tmp_path)
     assert {each.method: each.scores for each in compared.methods}["GroupMeans"] == fixed.scores
 
 
+def test_no_fit_sees_what_another_left_on_the_instance(jobs):
+    task, table, model = jobs[unskew.ClassifyMethod]
+    seen = []
+
+    class Hoarding(unskew.ClassifyMethod):
+        needs, images = "labels", 0
+
+        def fit(self, evidence):
+            self.images += len(evidence.labelled()[0])
+            seen.append(self.images)
+            return Fit(Classifier.linear(np.eye(2, 3), np.zeros(2)))
+
+    pd.read_csv(table).drop(columns="split").to_csv(table, index=False)
+    assert unskew.fix(task, table, model=model, method=Hoarding).fit.folds == 5
+    assert (seen[0], sum(seen[1:])) == (48, 4 * 48)
+
+
 def test_a_query_map_is_what_predict_applies(jobs, tmp_path):
     task, table, model = jobs[unskew.SearchMethod]
     scores = []

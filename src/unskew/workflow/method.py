@@ -86,7 +86,8 @@ class Evidence(Generic[Features_co, Labels_co]):
 class Method(Generic[Task, Model, Features_co, Labels_co, Fixed_co]):
     """A way to remove bias. Subclass `ClassifyMethod`, `SearchMethod` or `DetectMethod`, and write `fit`.
 
-    One instance makes all of a run's fits, so work that needs no image can be kept on it and shared by the folds.
+    Each fit by a method of your own gets a new instance, so that nothing of one fit's images reaches another. A
+    built-in method keeps its instance, to share between the folds the work that needs no image.
     """
 
     needs: ClassVar[Level] = "text"

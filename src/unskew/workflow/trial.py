@@ -133,10 +133,6 @@ class Trial(ABC, Generic[Features, Labels, Fixed]):
             raise UnskewError(f"The method {name} needs --uses {needs}, and {what} for it in --data.")
         if self.run.methods[name].needs_layers and (source := self.subject.session.source).access != "whole":
             raise NotOffered(f"The method {name} works on a model's layers, and {source.name} gives only its outputs.")
-        if name not in self._methods:
-            self._methods[name] = self.run.methods[name](
-                self._task, self.subject.session, self.run.seed, self.method_options, self._account
-            )
         holdout, guard = self.holdout, self.holdout.guard(level)
         fit = self._fit_once(name, guard)
         if holdout.needs_cross_fitting(guard):
@@ -146,9 +142,14 @@ class Trial(ABC, Generic[Features, Labels, Fixed]):
         return Fitted(name, fit, guard, folds)
 
     def _fit_once(self, name: str, guard: Guard) -> Fit[Fixed]:
-        method = self._methods[name]
-        fit = method.fit(Evidence(guard, self))
-        return fit if type(method).__module__.startswith("unskew.") else vetted(fit, name, method, self.fault)
+        """A user's method starts afresh each time, or what it kept of one fit's images would reach the next fit."""
+        built_in = (method := self.run.methods[name]).__module__.startswith("unskew.")
+        if name not in self._methods or not built_in:
+            self._methods[name] = method(
+                self._task, self.subject.session, self.run.seed, self.method_options, self._account
+            )
+        fit = self._methods[name].fit(Evidence(guard, self))
+        return fit if built_in else vetted(fit, name, self._methods[name], self.fault)
 
     def fit_each(self, notes: list[str]) -> Iterator[Fitted[Fixed]]:
         """For `compare`: each method at each level where it fits differently. Those left out go into `notes`."""
