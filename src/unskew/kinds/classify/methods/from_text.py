@@ -28,6 +28,8 @@ _GROUP, _NEAREST_JOINED, _NEAREST_DESCRIBED = 0.7, 0.48, 0.42
 # The shares that are taken out of a class's direction: of what tells attribute values apart in their own texts, of the
 # same in the joined texts, and of what all attribute values have in common.
 _BETWEEN_VALUES, _BETWEEN_JOINED, _COMMON = 0.5, 0.23, 0.28
+# Past a few descriptions of each class, up to this much of what those shares leave is taken out too.
+_FEW, _FURTHER = 4, 0.75
 _VALUE_IN_CENTRE = 0.75
 
 
@@ -79,7 +81,8 @@ class FromText:
                 (between(in_joined), trust * _BETWEEN_JOINED),
                 (unit(np.vstack(values).mean(axis=0, keepdims=True)), _COMMON),
             ):
-                directions = directions - share * (directions @ axes.T) @ axes
+                further = _FURTHER * max(0, 1 - _FEW / count) * (1 - share)
+                directions = directions - (share + further) * (directions @ axes.T) @ axes
         of_class = np.repeat(unit(directions), len(groups) // classes, axis=0)
         apart = by_group - _means(by_group, class_of)[class_of]
         centres = of_class + apart
