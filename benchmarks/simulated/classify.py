@@ -16,6 +16,10 @@ from unskew.kinds.classify.result import audit_verdict
 WIDTH, FURTHER, CLASSES = 16, 20_000, ["first", "second"]
 
 
+class ReadingText(Encoder):
+    head = None  # only a classifier of fixed labels has one
+
+
 class World:
     def __init__(self, setting, seed):
         rng, groups = np.random.default_rng(seed), len(setting.sizes)
@@ -42,7 +46,7 @@ class World:
         texts = {f"a {name}.": prompt for name, prompt in zip(CLASSES, self.prompts, strict=True)}
         noise = rng.normal(size=(2, len(frame), WIDTH))
         model, twin = (
-            Encoder(unit(self.means[classes, groups] + each), texts)
+            ReadingText(unit(self.means[classes, groups] + each), texts)
             for each in (noise[0], 0.8 * noise[0] + 0.6 * noise[1])
         )
         with standing_in(

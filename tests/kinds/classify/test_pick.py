@@ -97,7 +97,8 @@ def test_picked_images_are_never_scored(pick, task, model, table):
     frame.loc[:23, LABELS] = ""
     frame.to_csv(data := table.with_name("partly.csv"), index=False)
     picked = filled(pick(data, count=8), table)
-    assert set(unskew.fix(task, data, labels=picked, model=model).samples.path) == set(frame.path[24:])
+    fix = unskew.fix(task, data, labels=picked, model=model)
+    assert set(fix.samples.path) == set(frame.path[24:]) and sum(fix.fit.images_seen.values()) == len(frame)
     unmarked = picked.drop(columns="picked")
     assert set(unskew.fix(task, data, labels=unmarked, model=model).samples.path) == set(frame.path[24:])
     with pytest.raises(UnskewError, match="every image to be scored was picked"):

@@ -36,8 +36,8 @@ class Tod(ClassifyMethod):
 
     model: Embedder  # it tunes prompts inside the text encoder, which plain embeddings do not allow
 
-    def __init__(self, task: ClassifyTask, *others: Any) -> None:
-        super().__init__(task, *others)
+    def __init__(self, task: ClassifyTask, *others: Any, **named_others: Any) -> None:
+        super().__init__(task, *others, **named_others)
         # Without multi-target prediction the texts stay the same, but the prompts name only the class.
         named = (
             task
