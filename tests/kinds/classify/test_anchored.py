@@ -140,6 +140,14 @@ def test_the_leave_one_out_scores_are_those_of_refitting_with_scikit_learn(monke
         np.testing.assert_allclose(found[0][row], expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("penalties", [(0.7,), (0.3, 3)])
+def test_one_penalty_and_several_invert_the_same_matrix(penalties):
+    x = images(6, 60, 0.5).embeddings.astype(float)
+    axes, shrinks = balanced_ridge._inverses(x.T @ x, penalties)
+    for penalty, shrink in zip(penalties, shrinks, strict=True):
+        np.testing.assert_allclose(axes * shrink @ axes.T, np.linalg.inv(x.T @ x + penalty * np.eye(24)), atol=1e-9)
+
+
 def test_the_worst_groups_gradient_is_its_slope():
     rng = np.random.default_rng(0)
     labels = np.column_stack([images(7, 80, 0.3).labels.matrix, rng.integers(0, 2, 80)])

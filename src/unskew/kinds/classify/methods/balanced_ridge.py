@@ -64,15 +64,14 @@ def fit_balanced_ridge(embeddings: Floats, members: Members, text: Floats, *, in
     def stretched(columns: Floats) -> Floats:
         return np.asarray((columns + (_STRETCH - 1) * along.T @ (along @ columns)) / size)
 
-    variances, axes = np.linalg.eigh(stretched(stretched(gram).T))
+    axes, shrinks = _inverses(stretched(stretched(gram).T), (_PENALTY_FOR_INFERRED,) if inferred else _PENALTIES)
     axes = stretched(axes)
 
     some = balanced_sample(members.likeliest, max(_MOST_FOR_TUNING, 4 * classes), seed=0)
     x = embeddings[some] - centre
     z, truth = x @ axes, targets[some].toarray() - means
     tuning, fits = _Tuning(members.among(some), x @ text.T), []
-    for penalty in (_PENALTY_FOR_INFERRED,) if inferred else _PENALTIES:
-        shrink = 1 / (variances.clip(0) + penalty)
+    for shrink in shrinks:
         slopes = shrink[:, None] * (axes.T @ sums)
         leverage = (weights[some] * (z**2 @ shrink + 1 / weights.sum()))[:, None]
         outputs = (z @ slopes - leverage * truth) / (1 - leverage)
@@ -82,6 +81,17 @@ def fit_balanced_ridge(embeddings: Floats, members: Members, text: Floats, *, in
     errors, *parts = map(np.array, zip(*fits, strict=True))
     weight, bias, left_out = (np.tensordot(softmax(-errors / _TIE), part, 1) for part in parts)
     return Ridge(Classifier.linear(weight, bias - weight @ centre), some, left_out)
+
+
+def _inverses(gram: Floats, penalties: tuple[float, ...]) -> tuple[Floats, list[Floats]]:
+    """Axes, and for each penalty a `shrink`, such that `axes * shrink @ axes.T` inverts the penalised matrix."""
+    from scipy.linalg import cholesky, solve_triangular
+
+    if len(penalties) == 1:  # several times quicker than the eigenvectors, which serve any number of penalties
+        identity = np.eye(len(gram))
+        return solve_triangular(cholesky(gram + penalties[0] * identity), identity), [np.ones(len(gram))]
+    variances, axes = np.linalg.eigh(gram)
+    return axes, [1 / (variances.clip(0) + penalty) for penalty in penalties]
 
 
 def _equal_groups(members: Members) -> Floats:
