@@ -45,15 +45,13 @@ def column(runs):
     after, matched, floor = np.mean(
         [(run.scores.bias_vl, run.scores.bias_vl_at_baseline_recall, run.scores.noise_floor) for run in runs], axis=0
     )
-    above = before.bias_vl - before.noise_floor
     return {
         "Decision": ", ".join(sorted({run.decision for run in runs})),
         "BiasVL before, and its noise floor": f"{before.bias_vl:.2f}, {before.noise_floor:.2f}",
         "BiasVL after, and its own noise floor": f"{after:.2f}, {floor:.2f}",
         "BiasVL after, at equal recall": f"{matched:.2f}",
         "Removed at equal recall, %": mean_change([each.share_removed_at_baseline_recall for each in changes], 0),
-        "of the part above the first floor, %": mean_change([each.share_above_floor for each in changes], 0),
-        "Removed at the fix's threshold, each above its own floor, %": f"{100 * (1 - (after - floor) / above):.0f}",
+        "Of the part above the noise floor, %": mean_change([each.share_above_floor for each in changes], 0),
         "Box AP, points": mean_change([each.ap for each in changes], 1),
         "False-positive rate, points": mean_change([each.false_positive_rate for each in changes], 2),
         **{

@@ -10,14 +10,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import detectors, faces, shards, tiny
+from support import detectors, shards, tiny
 
 import unskew
 from unskew.engine import cluster
 from unskew.engine.runtime import Runtime
 from unskew.engine.worker import Worker
 from unskew.kinds.classify import describe
-from unskew.kinds.detect.methods import imagefair
 from unskew.kinds.detect.model import DetectSubject
 from unskew.llm.chat import Reply
 from unskew.options import DEFAULT_ENCODER
@@ -69,8 +68,6 @@ def stand_ins(tmp_path, monkeypatch, model, detector, small_glip_inputs):
     instances.write_text(json.dumps(content))
     shutil.copytree(ROOT / "examples", "examples")
 
-    backbone, open_repository = str(faces.save_backbone(tmp_path / "backbone")), imagefair.open_repository
-    monkeypatch.setattr(imagefair, "open_repository", lambda _, markers: open_repository(backbone, markers))
     monkeypatch.setattr(EncoderSubject, "default_model", str(model))
     monkeypatch.setattr(DetectSubject, "default_model", str(detector("owlvit")))
     monkeypatch.setattr(cluster, "Cluster", lambda source, _, hardware: Worker(source, Runtime.choose(hardware)))

@@ -124,7 +124,7 @@ class World:
         record.cover("change at equal recall", change.bias_vl_at_baseline_recall, matched.audited - old.audited)
         record.cover("share removed", change.share_removed_at_baseline_recall, record.true_gain)
         if change.share_above_floor:
-            above = (old.audited - matched.audited) / max(old.audited - old.floor, 1e-9)
+            above = 1 - (matched.audited - matched.floor) / max(old.audited - old.floor, 1e-9)
             record.cover("share above the floor", change.share_above_floor, min(above, 1))
         for figure in ("recall", "false_positive_rate", "ap"):
             record.cover(f"change in {figure}", getattr(change, figure), getattr(new, figure) - getattr(old, figure))

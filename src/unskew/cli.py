@@ -8,6 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -62,7 +63,9 @@ def parameters_of(verb: str) -> Iterator[tuple[str, Option, Any, str | None]]:
         if parameter.kind is not parameter.VAR_KEYWORD:
             yield name, parameter.annotation.__metadata__[0], parameter.default, None
     for name, owners in registry.kind_options(verb).items():
-        yield name, next(iter(owners.values())).option, None, " and ".join(map(registry.title, owners))
+        meanings = [each.option for each in owners.values()]
+        meaning = replace(meanings[0], help=" ".join(dict.fromkeys(each.help for each in meanings)))
+        yield name, meaning, None, " and ".join(map(registry.title, owners))
 
 
 def _add_command(verb: str, report: Callable[[Any, Any], None]) -> None:

@@ -22,7 +22,7 @@ from unskew.kinds.detect.methods.correct import Correct
 from unskew.kinds.detect.methods.erase import Erase
 from unskew.kinds.detect.methods.imagefair import EveryFace
 from unskew.models.detectors.base import ImageFeatures
-from unskew.stats.bias_vl import Peaks, Truth, bias_vl, overall_rate
+from unskew.stats.bias_vl import Peaks, Truth, bias_vl, overall_rate, shuffle_test
 from unskew.stats.scores import sigmoid
 
 BOXES = [(4, 4, 24, 28), (30, -6, 70, 12), (2, 40, 3, 41)]  # whole, cut off by the frame, and tiny
@@ -218,3 +218,17 @@ def test_lowering_every_score_is_no_fix():
     assert change.share_removed.interval[0] > 0.5
     assert change.bias_vl_at_baseline_recall.value == pytest.approx(0, abs=0.03)
     assert change.bias_vl_at_baseline_recall.interval[0] <= 0 <= change.bias_vl_at_baseline_recall.interval[1]
+
+
+def test_fewer_false_positives_on_fair_objects_are_no_bias_removed():
+    rng, groups = np.random.default_rng(0), np.arange(1000) % 2
+    present = rng.random((1000, 40)) < 0.1
+    rates = np.where(np.arange(40) < 10, 0.1 + 0.4 * groups[:, None], 0.3)
+    before = np.where(present | (rng.random(present.shape) < rates), 0.9, 0.1)
+    after = np.where(~present & (np.arange(40) >= 10), 0.1, before)
+    truth, unknown = Truth(present, ~present, groups, 2), AveragePrecision(None, np.zeros(0), np.zeros(0))
+    floor = shuffle_test(before > 0.5, truth, seed=0, count=200).bias_vl.mean()
+    options = {"floor": floor, "aps": (unknown, unknown), "seconds": None, "seed": 0}
+    change = compare_detectors(Peaks(before), Peaks(after), truth, (0.5, 0.5), **options)
+    assert change.share_removed.interval[0] > 0.05
+    assert change.share_above_floor.value == pytest.approx(0, abs=0.05)

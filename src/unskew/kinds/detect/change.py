@@ -1,6 +1,7 @@
 """What a fix changed in a detector, on the same images before and after."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -13,6 +14,7 @@ from unskew.stats.resampled import Resampled, share_removed
 
 # Resamples whose thresholds for equal recall are near each other share one, which makes them one matrix product.
 _THRESHOLD_STEPS = 15
+_FLOOR_SHUFFLES = 200
 
 
 class DetectChange(BaseModel):
@@ -30,7 +32,7 @@ class DetectChange(BaseModel):
     bias_vl_at_baseline_recall: Change | None = None
     share_removed_at_baseline_recall: Change | None = None
     share_above_floor: Change | None = None
-    """At the baseline's recall, of the bias above the baseline's noise floor."""
+    """At the baseline's recall, of the bias above the noise floor. Before and after each have their own floor."""
     recall: Change | None
     false_positive_rate: Change | None
     ap: Change | None
@@ -62,13 +64,15 @@ def compare_detectors(
         ap = Change(value=moved, interval=jackknife(moved, aps[1].leaving_out - aps[0].leaving_out) or (-1, 1))
     about_bias: dict[str, Change | None] = {}
     if floor is not None:
-        was, now, matched = _bias_vls(before, after, truth, thresholds, seed)
+        was, now, matched, new_floor = _bias_vls(before, after, truth, thresholds, seed)
+        # Fewer false positives lower the floor too, and that is no bias removed.
+        on_old_floor = replace(matched, value=matched.value + floor - new_floor)
         about_bias = {
             "bias_vl": (now - was).estimate(),
             "share_removed": share_removed(was, now, floor, of_part_above_chance=False),
             "bias_vl_at_baseline_recall": (matched - was).estimate(),
             "share_removed_at_baseline_recall": share_removed(was, matched, floor, of_part_above_chance=False),
-            "share_above_floor": share_removed(was, matched, floor, of_part_above_chance=True),
+            "share_above_floor": share_removed(was, on_old_floor, floor, of_part_above_chance=True),
         }
     return DetectChange(
         **about_bias,
@@ -82,8 +86,8 @@ def compare_detectors(
 
 def _bias_vls(
     before: Peaks, after: Peaks, truth: Truth, thresholds: tuple[float, float], seed: int
-) -> tuple[Resampled, Resampled, Resampled]:
-    """BiasVL before, after, and after at the threshold that gives the recall from before."""
+) -> tuple[Resampled, Resampled, Resampled, float]:
+    """BiasVL before, after, and after at the threshold that gives the recall from before, with its noise floor there."""
     old, new = before.scores > thresholds[0], after.scores > thresholds[1]
 
     def equal_recall(weights: Floats) -> Floats:
@@ -98,10 +102,13 @@ def _bias_vls(
         return np.stack([bias_vl(weights, old, truth), bias_vl(weights, new, truth), matched], axis=-1)
 
     was, now, matched = over(truth.resampled(RESAMPLES, seed), all_three).T
+    matching = float(equal_recall(truth.membership[None])[0])
+    shuffled = over(truth.shuffled(_FLOOR_SHUFFLES, seed), lambda each: bias_vl(each, after.scores > matching, truth))
     return (
         before.bias_vl(truth, thresholds[0], was),
         after.bias_vl(truth, thresholds[1], now),
-        after.bias_vl(truth, float(equal_recall(truth.membership[None])[0]), matched),
+        after.bias_vl(truth, matching, matched),
+        float(shuffled.mean()),
     )
 
 

@@ -5,5 +5,5 @@ from unskew.options import KindOption, Option, repeated
 TITLE = "searches"
 OPTIONS = (
     KindOption("captions", ("audit", "fix", "compare"), Option("Captioned images, to measure recall@5.", "DATA")),
-    KindOption("query", ("predict",), repeated("Rank the images by this.", "TEXT")),
+    KindOption("query", ("predict",), repeated("A search ranks the images by this.", "TEXT")),
 )
