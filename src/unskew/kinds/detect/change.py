@@ -87,7 +87,7 @@ def compare_detectors(
 def _bias_vls(
     before: Peaks, after: Peaks, truth: Truth, thresholds: tuple[float, float], seed: int
 ) -> tuple[Resampled, Resampled, Resampled, float]:
-    """BiasVL before, after, and after at the threshold that gives the recall from before, with its noise floor there."""
+    """BiasVL before, after, and after at the threshold that gives the recall from before. Then the last one's floor."""
     old, new = before.scores > thresholds[0], after.scores > thresholds[1]
 
     def equal_recall(weights: Floats) -> Floats:
