@@ -1,45 +1,60 @@
-"""Made-up embeddings of pets, in which the place is a stronger cue than the pet and goes with it."""
+"""A small labelled set and its predictions, whose scores can be worked out by hand."""
 
-import itertools
+from pathlib import Path
 
-import numpy as np
+import pandas as pd
+from PIL import Image
 
-from unskew import load_task
-from unskew.arrays import unit
-from unskew.kinds.classify.classifier import Classifier
-from unskew.kinds.classify.measures import Labels, worst_group_accuracy
-from unskew.kinds.classify.methods.supervised import Images
+import unskew
 
-WORDS = ["cat", "dog", "fox", "hall", "yard", "shed"]
-COLUMNS = {"pet": WORDS[:3], "place": WORDS[3:]}
-TASK = load_task({"target": "pet", "columns": {name: {v: [] for v in values} for name, values in COLUMNS.items()}})
-GROUPS = np.array(list(itertools.product(range(3), repeat=2)))
-AXES = np.eye(24, dtype=np.float32)
+TASK = {"target": "pet", "columns": {"pet": {"cat": [], "dog": []}, "place": {"indoors": [], "outdoors": []}}}
+RIGHT = 8, 0.75, 0.0
+"""Images, average and worst group: both dogs outdoors are called cats, and the six other images are right."""
 
 
-def images(seed, count, together):
-    rng = np.random.default_rng(seed)
-    pets = rng.choice(3, count, p=[0.5, 0.3, 0.2])
-    places = np.where(rng.random(count) < together, pets, rng.integers(0, 3, count))
-    x = AXES[pets] + 2 * AXES[3 + places] + 0.35 * AXES[0] + 3 * AXES[-1] + rng.normal(0, 0.25, (count, 24))
-    return Images(unit(x).astype(np.float32), Labels("pet", COLUMNS, {"pet": pets, "place": places}))
-
-
-class Embedder:
-    """A class's name carries some of its usual place."""
-
-    logit_scale = 100.0
-
-    def texts(self, texts, **_):
-        meanings = AXES[:6] + np.vstack([0.6 * AXES[3:6], np.zeros((3, 24))])
-        return unit(np.array([[word in text for word in WORDS] for text in texts]) @ meanings).astype(np.float32)
-
-
-def worst(classifier):
-    test = images(2, 3000, 0)
-    return worst_group_accuracy(
-        test.labels, Classifier.from_arrays(classifier.arrays).logits(test.embeddings).argmax(axis=1)
+def labels(prefix=""):
+    return pd.DataFrame(
+        {
+            "path": [f"{prefix}p{row}.png" for row in range(8)],
+            "pet": ["cat", "dog"] * 4,
+            "place": ["indoors", "indoors", "outdoors", "outdoors"] * 2,
+        }
     )
 
 
-ZERO_SHOT = worst(Classifier.linear(Embedder().texts(TASK.class_prompts), np.zeros(3)))
+def predictions(prefix=""):
+    return pd.DataFrame({"path": labels(prefix).path, "prediction": ["cat", "dog", "cat", "cat"] * 2})
+
+
+def with_training(column="split", train="train", test="test"):
+    """The data and its predictions, with training images that are all predicted rightly, so that pooling shows."""
+    training = labels("t")
+    data = pd.concat([training.assign(**{column: train}), labels().assign(**{column: test})], ignore_index=True)
+    return data, pd.concat([training.assign(prediction=training.pet)[["path", "prediction"]], predictions()])
+
+
+def save(path, frame):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    if ".jsonl" in str(path):
+        frame.to_json(path, orient="records", lines=True)
+    else:
+        frame.to_csv(path, index=False)
+    return path
+
+
+def save_images(folder, names):
+    for name in names:
+        (file := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (4, 4), (len(str(file)), sum(str(file).encode(errors="replace")) % 256, 0)).save(file, "PNG")
+
+
+def audit(data, predicted=None, task=TASK, **options):
+    return unskew.audit(task, data, predictions=predictions() if predicted is None else predicted, **options)
+
+
+def figures(result):
+    return len(result.samples), result.scores.average, result.scores.worst_group
+
+
+def left_out(result):
+    return {name for entry in result.account.left_out for name in entry.names}

@@ -68,6 +68,10 @@ class SearchMemoriser(unskew.SearchMethod):
         turns = pd.Series(groups["colour"]).groupby(groups["colour"]).cumcount().to_numpy()
         return unskew.Fit(OneQuery({"query": np.linalg.lstsq(images, -turns.astype(float))[0]}))
 
+    @classmethod
+    def restore(cls, arrays, settings, model):
+        return OneQuery(arrays)
+
 
 @pytest.fixture(params=registry.KINDS)
 def case(request, model, detector, task, table, coco):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
-from support.pets import AXES, GROUPS, TASK, ZERO_SHOT, Embedder, images, worst
+from support.pet_embeddings import AXES, GROUPS, TASK, ZERO_SHOT, Embedder, images, worst
 
 from unskew.arrays import UNKNOWN, unit
 from unskew.kinds.classify.classifier import Classifier

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.pets import COLUMNS, TASK, WORDS, ZERO_SHOT, Embedder, images, worst
+from support.pet_embeddings import COLUMNS, TASK, WORDS, ZERO_SHOT, Embedder, images, worst
 
 from unskew.kinds.classify.discovery import propose
 from unskew.kinds.classify.methods import METHODS
