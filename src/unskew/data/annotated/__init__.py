@@ -52,7 +52,8 @@ def read_annotated(path: Path, task: BaseTask | None = None, reading: Reading | 
     tables = SideTables(_as_dataset(export, folder), reading, wanted)
     if is_table:
         tables.join(path, named=True)
-        return tables.dataset if tables.joined else None
+        # Numbered files of another data set can pass for a few of the annotated images.
+        return tables.dataset if tables.joined and (task is not None or tables.share_matched > 0.5) else None
     _join_nearby(tables, export, folder, wanted)
     tables.split_by_tables()
     # A folder of labelled images may hold some other project's annotations, whose images are elsewhere.

@@ -28,6 +28,8 @@ class SideTables:
 
     def __init__(self, dataset: Dataset, reading: Reading, wanted: Sequence[str]) -> None:
         self.dataset, self.joined = dataset, list[Path]()
+        self.share_matched = 0.0
+        """Of the rows of the table that was joined last."""
         self._reading, self._wanted = reading, wanted
         self._split_tables: dict[str, list[list[int]]] = {}
 
@@ -68,6 +70,7 @@ class SideTables:
             account.leave_out("row", f"{table.origin} names an image that is not annotated", unused)
             self._add(table, column, rows, named)
             self.joined.append(file)
+            self.share_matched = len(used) / len(table.frame)
             if split_of(file.stem, self._reading) is not None:
                 self._split_tables[file.stem] = rows
 

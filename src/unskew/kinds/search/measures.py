@@ -242,7 +242,7 @@ class Pool:
             return {measure: mean.value for measure, mean in means.items()} | {
                 "chance": dict(zip(MEASURES, chance[name].tolist(), strict=True)),
                 "p_value": p_values[name],
-                "intervals": {measure: (max(mean.interval[0], 0), mean.interval[1]) for measure, mean in means.items()},
+                "intervals": {measure: _skewed_upwards(mean) for measure, mean in means.items()},
             }
 
         by_attribute = {
@@ -273,6 +273,15 @@ class Pool:
                 queries, self._skews(attribute, search.tops(k)).mean(axis=1).T, shares, strict=True
             )
         ]
+
+
+def _skewed_upwards(skew: Change) -> tuple[float, float]:
+    """A skew's interval. Where a small group happens to be rare in the results, the skew and its spread are both low.
+
+    So the upper end reaches further, by up to a half, the larger the spread is beside the skew.
+    """
+    reach = skew.interval[1] - skew.value
+    return max(skew.interval[0], 0), skew.interval[1] + reach / 2 * reach / max(skew.value, reach)
 
 
 def _batches(count: int, cells: int) -> list[int]:
