@@ -28,7 +28,8 @@ def spoken(name: str) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    plural = re.sub(r"(?<=[^aeiou])y$", "ie", re.sub(r"(s|x)$", r"\1e", noun)) + "s"
+    return f"{number:,} {noun if number == 1 else plural}"
 
 
 def printable(text: str) -> str:
