@@ -55,8 +55,8 @@ def compare_detectors(
     """`floor` is the baseline's noise floor, and `seconds` each image's time in the model and in the fix."""
     gained = (after.scores > thresholds[1]).astype(np.int8) - (before.scores > thresholds[0])
 
-    def rate_change(pairs: Bools) -> Change | None:
-        return clustered_change((gained * pairs).sum(axis=1), pairs.sum(axis=1), after.widening)
+    def rate_change(pairs: Bools, widening: float = after.widening) -> Change | None:
+        return clustered_change((gained * pairs).sum(axis=1), pairs.sum(axis=1), widening)
 
     ap = None
     if aps[0].value is not None and aps[1].value is not None:
@@ -77,7 +77,8 @@ def compare_detectors(
     return DetectChange(
         **about_bias,
         recall=rate_change(truth.present),
-        false_positive_rate=rate_change(truth.absent),
+        # So many pairs are absent that their own noise is small beside how the saved fit differs from the folds' fits.
+        false_positive_rate=rate_change(truth.absent, after.widening**2),
         ap=ap,
         group_recall=[rate_change(truth.present & (members > 0)[:, None]) for members in truth.membership],
         added_time=None if seconds is None else _added_time(*seconds.T),
