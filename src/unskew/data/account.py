@@ -3,15 +3,13 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from pydantic import BaseModel, Field
-from pydantic.dataclasses import dataclass
+from pydantic import BaseModel
 
 MOST_NAMES = 1000
 """How many names one entry keeps, so that a result stays small however many rows are left out."""
 
 
-@dataclass
-class Source:
+class Source(BaseModel):
     """One file, folder or object that was read."""
 
     origin: str
@@ -20,7 +18,7 @@ class Source:
     count: int
     unit: str
     """What is counted, in the singular: row, image, annotation, prediction or detection."""
-    columns: dict[str, str] = Field(default_factory=dict)
+    columns: dict[str, str] = {}
     """For each role, such as path or split, the column or field that it was read from."""
     matched_by: str = ""
     """How its entries were matched to the data's images, where they had to be."""

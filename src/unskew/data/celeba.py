@@ -18,10 +18,14 @@ def read(folder: Path, account: Account) -> Dataset | None:
     if attributes is None:
         return None
     frame = _read_list(attributes, header=True)
-    account.read(Source(str(attributes), "CelebA's attributes", len(frame), "row"))
+    account.read(Source(origin=str(attributes), read_as="CelebA's attributes", count=len(frame), unit="row"))
     if partition := _find(folder, "list_eval_partition.*"):
         splits = _read_partition(partition)
-        account.read(Source(str(partition), "CelebA's splits", len(splits), "line", matched_by="file name"))
+        account.read(
+            Source(
+                origin=str(partition), read_as="CelebA's splits", count=len(splits), unit="line", matched_by="file name"
+            )
+        )
         unmatched = splits.index[~splits.index.isin(frame["path"])]
         account.leave_out("line", f"{attributes.name} lacks their images", unmatched)
         frame["split"] = frame["path"].map(splits).replace({"0": "train", "1": "validation", "2": "test"})

@@ -52,7 +52,7 @@ def read(folder: Path, task: BaseTask | None, reading: Reading, account: Account
             f"The folders {listing(level, most=4)} name no column of the task, so their images are taken together."
         )
     read_as = "class folders" if levels else "images without labels"
-    account.read(Source(str(folder), read_as, len(paths), "image", columns=levels))
+    account.read(Source(origin=str(folder), read_as=read_as, count=len(paths), unit="image", columns=levels))
     dataset = Dataset.from_table(Table(legible(f"The folders of {folder}"), frame), folder)
     return replace(
         dataset, partial=True, account=account, on_disk={legible(name): name for name in names if legible(name) != name}

@@ -27,7 +27,7 @@ def read(folder: Path, account: Account) -> Table | None:
         if table is None or not table.find("key"):
             return None
         keys = table.text(table.require("key"))
-        account.read(Source(table.origin, "img2dataset's labels", len(keys), "row"))
+        account.read(Source(origin=table.origin, read_as="img2dataset's labels", count=len(keys), unit="row"))
         paths = keys.map({key: f"{part.name}/{file.name}" for key, file in images.items()})
         account.leave_out("row", f"img2dataset left no image for them in {part.name}", keys[paths.isna()])
         account.leave_out("image", f"{table.origin} has no row for them", sorted(images.keys() - set(keys)))

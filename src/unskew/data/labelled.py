@@ -228,7 +228,9 @@ def _prefixed(paths: "pd.Series[str]", folder: Path) -> "pd.Series[str]":
 def _read(path: Path, reading: Reading, account: Account) -> Table:
     table = read_table(path, reading, account)
     columns = {"sheet": table.sheet} if table.sheet else {}
-    account.read(Source(str(path), "a table of labels", len(table.frame), "row", columns=columns))
+    account.read(
+        Source(origin=str(path), read_as="a table of labels", count=len(table.frame), unit="row", columns=columns)
+    )
     return table
 
 

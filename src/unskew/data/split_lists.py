@@ -49,7 +49,13 @@ def with_listed_splits(
         splits[found.image[rows]] = names[rows]
         used.append(file)
         dataset.account.take_back("file", file.relative_to(folder).as_posix())
-        source = Source(str(file), "a list of splits", len(paths), "line", matched_by="the ends of the paths")
+        source = Source(
+            origin=str(file),
+            read_as="a list of splits",
+            count=len(paths),
+            unit="line",
+            matched_by="the ends of the paths",
+        )
         dataset.account.read(source)
         unmatched = paths.iloc[np.delete(np.arange(len(paths)), rows)]
         dataset.account.leave_out("line", f"in {file.name} they match no image of the data, or several", unmatched)

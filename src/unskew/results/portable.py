@@ -4,14 +4,12 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
 from pydantic import BaseModel
-from pydantic.dataclasses import is_pydantic_dataclass
 
 from unskew.data.paths import valid_text
 
@@ -83,8 +81,6 @@ def _with_texts(value: Any, rewrite: Callable[[str], str]) -> Any:
         return rewrite(value)
     if isinstance(value, BaseModel):
         return value.model_copy(update={name: _with_texts(each, rewrite) for name, each in value})
-    if is_pydantic_dataclass(type(value)):
-        return replace(value, **{name: _with_texts(each, rewrite) for name, each in vars(value).items()})
     if isinstance(value, pd.DataFrame):
         # A column can be named after a model. The cells stay, since paths there are the data's own keys.
         renamed = value.copy(deep=False)

@@ -200,7 +200,11 @@ def _add_captions(export: Export, folder: Folder) -> list[str]:
         used = [(name, caption) for name, caption in listed if name in names]
         if used:
             sources.append(source)
-            export.account.read(Source(str(file), "COCO captions", len(listed), "caption", matched_by="file name"))
+            export.account.read(
+                Source(
+                    origin=str(file), read_as="COCO captions", count=len(listed), unit="caption", matched_by="file name"
+                )
+            )
             unused = (name for name, _ in listed if name not in names)
             export.account.leave_out("caption", "its image has no entry among the annotations", unused)
         for name, caption in used:

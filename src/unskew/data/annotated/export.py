@@ -55,7 +55,7 @@ class Export:
     def record(self, format_name: str) -> None:
         counts = {"image": len(self.pictures), "annotation": sum(len(each.scene.objects) for each in self.pictures)}
         for unit, count in counts.items():
-            self.account.read(Source(self.origin, f"{format_name} annotations", count, unit))
+            self.account.read(Source(origin=self.origin, read_as=f"{format_name} annotations", count=count, unit=unit))
 
     def has_images(self, folder: Folder) -> bool:
         return any(folder.exists(picture.path) for picture in self.pictures)

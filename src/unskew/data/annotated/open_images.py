@@ -50,7 +50,7 @@ def read(folder: Folder, reading: Reading) -> Export | None:
     if (export := combine(parts, folder)) is not None:
         export.number_by_name()
         for file in descriptions:
-            export.account.read(Source(str(file), "names of classes", len(names), "row"))
+            export.account.read(Source(origin=str(file), read_as="names of classes", count=len(names), unit="row"))
     return export
 
 
@@ -97,7 +97,7 @@ def _read_file(file: Path, label_files: list[Path], names: dict[str, str], folde
         denied = table[(pd.to_numeric(table["Confidence"], errors="coerce") == 0) & table["LabelName"].isin(boxed)]
         for image, code in zip(denied["ImageID"], denied["LabelName"], strict=True):
             absent[image].add(boxed[code])
-        export.account.read(Source(str(label_file), "verified labels", len(table), "row"))
+        export.account.read(Source(origin=str(label_file), read_as="verified labels", count=len(table), unit="row"))
     if not absent:
         export.account.remark(
             f"No image-level labels that deny a class lie beside {file}, so an object with no box is taken to be "

@@ -65,7 +65,14 @@ class SideTables:
             used = {row for found in rows for row in found}
             unused = (cell for row, cell in enumerate(table.text(column)) if row not in used)
             account.read(
-                Source(table.origin, "a table beside the annotations", len(table.frame), "row", {"path": column}, how)
+                Source(
+                    origin=table.origin,
+                    read_as="a table beside the annotations",
+                    count=len(table.frame),
+                    unit="row",
+                    columns={"path": column},
+                    matched_by=how,
+                )
             )
             account.leave_out("row", f"{table.origin} names an image that is not annotated", unused)
             self._add(table, column, rows, named)

@@ -59,7 +59,13 @@ def with_picked_labels(task: ClassifyTask, dataset: Dataset, options: Mapping[st
     for given in label_tables(options):
         table = _read(given)
         dataset = _add(task, with_label_columns(task, dataset), table)
-        read = Source(table.origin, "labels of picked images", len(table.frame), "row", matched_by="path")
+        read = Source(
+            origin=table.origin,
+            read_as="labels of picked images",
+            count=len(table.frame),
+            unit="row",
+            matched_by="path",
+        )
         dataset.account.read(read)
         dataset.account.take_back("table", Path(table.origin).name)  # it may lie in the data's folder
     return dataset
