@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from unskew.api import audit as audit
 from unskew.api import compare as compare
 from unskew.api import describe as describe
+from unskew.api import export as export
 from unskew.api import fix as fix
 from unskew.api import init as init
 from unskew.api import pick as pick
@@ -29,5 +30,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    verbs = "audit", "compare", "describe", "fix", "init", "pick", "predict", "trace"
+    verbs = "audit", "compare", "describe", "export", "fix", "init", "pick", "predict", "trace"
     return sorted([*verbs, "UnskewError", *import_module("unskew.public").__all__])

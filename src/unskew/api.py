@@ -197,6 +197,23 @@ def predict(
         return predictor(images, output=output, overwrite=overwrite, **options)
 
 
+def export(
+    fixed: Annotated[Any, Option("A folder that fix wrote.", "DIR", Path, positional=True)],
+    *,
+    to: Annotated[o.Format, Option("The form to write it in.", None, o.Format)],
+    output: Annotated[o.PathInput, Option("The folder to write.", "FOLDER", Path)],
+    model: Annotated[Any, Option("The fix's base model, if it has moved.", "MODEL")] = None,
+    overwrite: o.Overwrite = False,
+) -> Path:
+    """Write a fixed model that runs without unskew, with a model card that holds its audit.
+
+    In Python `fixed` can also be a fix's result, and the folder's path is returned.
+    """
+    from unskew.exporter import export_fix
+
+    return export_fix(fixed, to, output, model, overwrite=overwrite)
+
+
 def init(
     data: o.Data = None, *, output: o.File = None, read: o.Read = None, overwrite: o.Overwrite = False, **options: Any
 ) -> str:

@@ -105,6 +105,7 @@ def _say(text: str, *, aside: bool = False) -> None:
 for _verb in ("audit", "trace", "fix", "compare"):
     _add_command(_verb, _show)
 _add_command("predict", lambda rows, file: _say(f"Wrote {counted(len(rows), 'prediction')} to {file}", aside=True))
+_add_command("export", lambda folder, _: _say(f"Wrote {folder}. Its README.md says how to use it."))
 _add_command("pick", lambda *_: None)  # it logs what it wrote, with the commands to run next
 _add_command("init", lambda _, file: _say(f"Wrote {file}. It is a draft: read its comments, and edit it before use."))
 _add_command("describe", lambda _, file: _say(f"Wrote {file}. Read it, and correct or remove whatever is untrue."))

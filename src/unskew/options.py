@@ -15,6 +15,7 @@ Decision = Literal["better", "unclear", "worse", "untested"]
 Split = Literal["train", "validation", "test", "all"]
 Recipe = Literal["descriptions", "attributes"]
 Swap = Literal["heads", "weights", "mlp"]
+Format = Literal["onnx", "transformers", "numpy"]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 PathInput = str | PathLike[str]
 Names = str | Iterable[str] | None

@@ -3,13 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import pandas as pd
 
 from unskew.data.dataset import Dataset
 from unskew.data.images import ImageSet
+from unskew.options import Format
 from unskew.results.base import AuditResult, Result
+from unskew.results.card import Exported
 from unskew.results.output import csv_bytes
 from unskew.tasks.base import BaseTask
 from unskew.tasks.reading import Reading
@@ -70,3 +73,5 @@ class Kind(Generic[Task]):
     """A first task file for `init`, or None if the data is not of this kind."""
     pick: Callable[[Task, Dataset, Run, int], Picks] | None = None
     """Chooses up to so many images for a person to label."""
+    export: Callable[[Any, Format, Path], Exported] | None = None
+    """Writes the subject that a fix opened as into an empty folder, in a form that runs without unskew."""
