@@ -13,12 +13,16 @@ SiteKind = Literal["heads", "weights", "neurons"]
 """The heads' joined outputs, their attention weights (batch × heads × …), or the MLP's hidden activations."""
 
 IMAGE, TEXT, FUSION_IMAGE, FUSION_TEXT = "image", "text", "fusion-image", "fusion-text"
+CONNECTOR, LANGUAGE_IMAGE, LANGUAGE_TEXT = "connector", "language-image", "language-text"
+"""In a model that writes text: the output of the image chain, and the language model at two kinds of position."""
 
 
 class Tap:
     """A layer passes its inner values through a tap, which may record or replace them. This base class does neither."""
 
     kind: SiteKind | None = None
+    replaces = records = False
+    """Whether this tap may change a value, and whether it keeps one."""
 
     def __call__(self, kind: SiteKind, value: Tensor) -> Tensor:
         return value
@@ -29,6 +33,23 @@ class Tap:
 
 
 NO_TAP = Tap()
+
+
+class ByPosition(Tap):
+    """Joins two taps into one, for a layer that runs the image's positions and the text's together."""
+
+    def __init__(self, image: Tap, text: Tap, is_image: Tensor) -> None:
+        self._parts = (image, is_image), (text, ~is_image)
+        self.kind = image.kind or text.kind
+        self.replaces, self.records = image.replaces or text.replaces, image.records or text.records
+
+    def __call__(self, kind: SiteKind, value: Tensor) -> Tensor:
+        for tap, chosen in self._parts:
+            if kind == tap.kind and (tap.replaces or tap.records):
+                rows = chosen.nonzero()[:, 0].to(value.device)
+                tapped = tap(kind, value.index_select(-2, rows))
+                value = value.index_copy(-2, rows, tapped) if tap.replaces else value
+        return value
 
 
 @dataclass(frozen=True)

@@ -18,17 +18,19 @@ class Watch(Tap):
     """A tap that changes nothing. Every layer of every run is tapped, so that all runs do the same arithmetic."""
 
     def __init__(self, kind: SiteKind, *, keep: bool = False) -> None:
-        self.kind, self._keep = kind, keep
+        self.kind, self.records = kind, keep
         self.value: Tensor | None = None
 
     def __call__(self, kind: SiteKind, value: Tensor) -> Tensor:
-        if kind == self.kind and self._keep:
+        if kind == self.kind and self.records:
             self.value = value
         return value
 
 
 class Swap(Tap):
     """A tap that takes another run's values where `shares` is 1. Shares that need a gradient blend the two."""
+
+    replaces = True
 
     def __init__(self, kind: SiteKind, donor: Tensor, shares: Tensor | None) -> None:
         self.kind, self._donor, self._shares = kind, donor, shares
