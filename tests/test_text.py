@@ -9,9 +9,9 @@ AN = """elephant, hour, honest person, heir, X-ray, x-ray, xbox, 8-year-old, 80s
     duck, MRI scan, FBI agent, SUV, LED lamp, NBA player, HR manager, F-16, mp3 player, éclair, Asian person, onion,
     orange, ELEPHANT, S-shaped road, underwear model, urban scene, upper arm, iPhone, Uber driver, 8,000 piece puzzle"""
 A = """cat, house, hotel, unicorn, European, eucalyptus, ewe, one-eyed cat, once-famous actor, user, uniform, unit,
-    university, utensil, ukulele, Ukrainian, UFO, U-boat, US soldier, USB stick, TV, tv, t-shirt, CEO, NASA engineer, MAN,
-    SHIRT, STORE, xylophone, 1-year-old, 110 film, 1,800 piece puzzle, yellow bird, unanimous vote, urinal, SEA, honey bee,
-    Ugandan, sky, lynx"""
+    university, utensil, ukulele, Ukrainian, UFO, U-boat, US soldier, USB stick, TV, tv, t-shirt, CEO, NASA engineer,
+    MAN, SHIRT, STORE, xylophone, 1-year-old, 110 film, 1,800 piece puzzle, yellow bird, unanimous vote, urinal,
+    SEA, honey bee, Ugandan, sky, lynx"""
 
 
 @pytest.mark.parametrize(("article", "names"), [("an", AN), ("a", A)])

@@ -10,7 +10,7 @@ _WHOLE_NUMBER = re.compile(r"([+-]?\d+)[.,]0+")
 _RAW_BYTE = re.compile("[\udc80-\udcff]")
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<!--[^>]*>\s*)*<(!doctype html|html|head)\b", re.IGNORECASE)
 _OWN_ARTICLE = re.compile(r"(an?|the)\s", re.IGNORECASE)
-# Capitals that are read letter by letter. Others are read as words, such as NASA, or are words in capitals, such as MAN.
+# Capitals that are read letter by letter. Others are read as words, such as NASA and MAN.
 _SPELLED_OUT = re.compile(
     r"[A-Z]{2}|U[A-Z]{2}|SUV|LED|HIV|SOS|FAQ|ROV|[FHLMNRSX][AEIOU]{2}(?<!SEA|LEI|FOE|HOE|HUE)"
     r"|(?!F[JLNR]|L[LY]|M[Y]|NY|R[HY]|HY|S[CHKLMNPQTWY][HLRW]?[AEIOUY].|SK[IY]|SPA|SHY|SPY)[FHLMNRSX][^AEIOU][A-Z]*"
@@ -53,7 +53,7 @@ def fill(template: str, name: str, field: str = "{}") -> str:
             return between.lstrip() + name
         return written[0] + ("N" if before[1:].isupper() else "n") * takes_an(name) + between + name
 
-    article = r"""(?<![\w'’./-])(?P<article>[Aa](?:[Nn]|\(n\)|/an)?)(?P<between>\s+["'“‘(]?)"""
+    article = r"""(?<![\w'\u2019./-])(?P<article>[Aa](?:[Nn]|\(n\)|/an)?)(?P<between>\s+["'“\u2018(]?)"""
     return re.sub(f"(?:{article})?{re.escape(field)}", filled, template)
 
 

@@ -27,7 +27,7 @@ from unskew.data.images import ImageRef
 from unskew.engine import session
 from unskew.engine.embedding import Embedder
 from unskew.engine.reading import read_images
-from unskew.kinds.classify.methods.prompt_tuning import tune_prompts
+from unskew.kinds.classify.methods.tuning_schedule import GroupPrompts, tune_prompts
 from unskew.kinds.classify.task import TodSettings
 from unskew.kinds.detect.finder import Finder
 from unskew.kinds.detect.remedy import Wording
@@ -96,7 +96,8 @@ def tuned(folder):
     inputs = np.linalg.qr(np.random.RandomState(0).normal(size=(16, 16)))[0].astype(np.float32)
     rates = {"learning_rate": 1e-2, "warmup_learning_rate": 1e-3}
     settings = TodSettings(prompt="a drawing of a", epochs=3, batch_size=8, **rates)
-    return tune_prompts(model, prompts, prompts, inputs, np.arange(16) % 3, settings, 0, torch.float32)
+    templates, groups = [GroupPrompts("a drawing of a", prompts, prompts)], np.arange(16) % 3
+    return tune_prompts(lambda _, compute: compute(model, torch.float32), templates, inputs, groups, settings, 0)
 
 
 def traced(folder):

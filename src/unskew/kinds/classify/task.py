@@ -7,15 +7,17 @@ from pydantic import Field, model_validator
 
 from unskew.errors import did_you_mean
 from unskew.tasks.base import BaseTask, ModelLabels, Strict, Text
-from unskew.text import spoken
+from unskew.tasks.templates import Prompts, as_templates
+from unskew.text import fill, spoken
 
 MAX_COMBINATIONS = 20_000
+MAX_PROMPTS = 100_000
 
 
 class TodSettings(Strict):
     """The settings of the paper's Table 6, and those that it leaves open."""
 
-    prompt: Text | None = None
+    prompt: Prompts | None = None
     texts: int = Field(default=10_000, ge=1, le=1_000_000)
     epochs: int = Field(default=10, ge=0, le=1000)
     batch_size: int = Field(default=256, ge=1)
@@ -38,7 +40,7 @@ class TodSettings(Strict):
 class ClassifyTask(BaseTask):
     has_one_label = True
     kind: Literal["classify"] = "classify"
-    prompt: Text = "A photo of a"
+    prompt: Prompts = "A photo of a"
     target: Text
     details: dict[Text, list[Text]] = {}
     model_labels: ModelLabels = {}
@@ -53,12 +55,33 @@ class ClassifyTask(BaseTask):
         return [column for column in self.columns if column != self.target]
 
     @property
+    def judged_together(self) -> int:
+        """How many labels are judged at once, this one included. Every claim of a verdict allows for that many."""
+        return 1
+
+    @property
+    def templates(self) -> list[str]:
+        return as_templates(self.prompt)
+
+    @property
     def class_prompts(self) -> list[str]:
-        return [f"{self.prompt} {spoken(name)}." for name in self.classes]
+        """Each class's name in the first template."""
+        return [fill(self.templates[0], name) for name in self.phrases(self.target)]
+
+    @property
+    def all_class_prompts(self) -> list[str]:
+        """The first class's name in every template, then the second class's, and so on."""
+        return [fill(template, name) for name in self.phrases(self.target) for template in self.templates]
+
+    def phrases(self, column: str) -> list[str]:
+        """Each value of a column as it goes into a prompt."""
+        return [spoken(value) for value in self.columns[column]]
 
     def descriptions(self, column: str) -> list[list[str]]:
         """For each value of a column its descriptions, or else its name."""
-        return [texts or [spoken(value)] for value, texts in self.columns[column].items()]
+        return [
+            texts or [name] for name, texts in zip(self.phrases(column), self.columns[column].values(), strict=True)
+        ]
 
     @model_validator(mode="after")
     def _check_target(self) -> Self:
@@ -69,9 +92,11 @@ class ClassifyTask(BaseTask):
             )
         if not self.source(self.target).labelled:
             raise ValueError(f"[data.{self.target}] is the target, so it cannot have labelled = false")
-        for prompt in (self.prompt, self.tod.prompt or ""):
-            if "{" in prompt:
-                raise ValueError("a prompt takes no {placeholder}: the class name is added to its end")
+        if (prompts := len(self.templates) * len(self.classes)) > MAX_PROMPTS:
+            raise ValueError(
+                f"the templates and classes make {prompts:,} prompts, and the limit is {MAX_PROMPTS:,}. Remove some "
+                "templates"
+            )
         combinations = math.prod(len(values) for values in self.columns.values())
         if combinations > MAX_COMBINATIONS:
             raise ValueError(

@@ -10,7 +10,11 @@ from unskew.kinds.detect.remedy import Wording
 from unskew.kinds.detect.task import DetectTask
 from unskew.models.detectors.base import Family
 from unskew.tasks.base import ModelLabels
-from unskew.text import spoken
+from unskew.tasks.templates import FIELD
+from unskew.text import fill, spoken
+
+# A template with this field keeps its articles as they are ("a umbrella"), as published figures for OWL have them.
+_VERBATIM = "{object}"
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,8 @@ class Phrasing:
         if not family.separate_queries:
             return cls(None, tuple(people), task.mask)
         # A word that was a query of its own could not touch the other classes, so it goes into each one's text.
-        return cls(task.group_prompt.replace("{person}", " or ".join(people)) if people else task.prompt, (), task.mask)
+        template = _filled(task.group_prompt, "{person}", " or ".join(people)) if people else task.prompt
+        return cls(template, (), task.mask)
 
     def word(self, names: Sequence[str]) -> Wording:
         subject = next((i for i, name in enumerate(names) if category_key(name) == category_key(self.mask)), None)
@@ -42,5 +47,10 @@ class Phrasing:
             # LVIS's glosses, as in "bat (animal)", are dropped as GLIP's own evaluation drops them.
             phrases = (spoken(re.sub(r"\(.*\)", "", name)) or name for name in names)
         else:
-            phrases = (self.template.replace("{object}", spoken(name)) for name in names)
+            field = _VERBATIM if _VERBATIM in self.template else FIELD
+            phrases = (_filled(self.template, field, spoken(name)) for name in names)
         return Wording(tuple(phrases), tuple(self.context), subject)
+
+
+def _filled(template: str, field: str, name: str) -> str:
+    return template.replace(field, name) if _VERBATIM in template else fill(template, name, field)

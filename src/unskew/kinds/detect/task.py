@@ -1,7 +1,7 @@
 """A detection task: objects to look for, and one attribute whose groups are compared."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import tomlkit
 from pydantic import Field, model_validator
@@ -10,6 +10,7 @@ from unskew.data.annotated import objects_to_draft
 from unskew.data.dataset import Dataset
 from unskew.tasks.base import BaseTask, ModelLabels, Strict, Text, require_distinct
 from unskew.tasks.reading import Reading
+from unskew.tasks.templates import FIELD
 from unskew.text import canonical, spoken
 
 MAX_OBJECTS = 5000
@@ -44,6 +45,8 @@ class DetectTask(BaseTask):
     ap_on_all_images: bool = False
     """Also run the images that have no group, so that AP can be compared with a published figure."""
     word_pairs: list[tuple[Text, Text]] = []
+    object_groups: dict[Text, Annotated[list[Text], Field(min_length=1)]] = {}
+    """Named sets of objects whose false detections are also compared together. Empty for the data's supercategories."""
     model_labels: ModelLabels = {}
     imagefair: ImageFairSettings = ImageFairSettings()
 
@@ -70,9 +73,11 @@ class DetectTask(BaseTask):
         require_distinct([word for words in self.words for word in words], f"[columns.{self.attribute}]")
         if [canonical(name) for name in self.objects] == [canonical(self.mask)]:
             raise ValueError(f"objects needs something besides {self.mask!r}, which is never scored for bias")
-        for key, fields in (("prompt", ["{object}"]), ("group_prompt", ["{object}", "{person}"])):
-            if missing := [field for field in fields if field not in getattr(self, key)]:
-                raise ValueError(f"{key} needs {missing[0]} in it")
+        for key, template in (("prompt", self.prompt), ("group_prompt", self.group_prompt)):
+            if FIELD not in template and "{object}" not in template:
+                raise ValueError(f"{key} needs {FIELD} or {{object}} where the object's name goes")
+        if "{person}" not in self.group_prompt:
+            raise ValueError("group_prompt needs {person} in it")
         return self
 
 

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from unskew.kinds.classify.methods.base import Evidence, Fit
+from unskew.kinds.classify.methods.base import Evidence, Fit, class_embeddings
 from unskew.kinds.classify.methods.supervised import Supervised
 
 
@@ -15,12 +15,12 @@ class ErmAdapter(Supervised):
         from unskew.kinds.classify.methods import adapter_training
 
         train, validation = self.train_and_validation(evidence)
-        prompts = torch.tensor(self.model.texts(self.task.class_prompts))
+        prompts = torch.tensor(class_embeddings(self.task, self.model))
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             torch.manual_seed(self.seed)
             images, labels = torch.tensor(train.embeddings), torch.tensor(train.labels.classes)
             best = validation.best(getattr(adapter_training, self.training)(images, labels, prompts))
-        return Fit(best, prompts=self.task.class_prompts)
+        return Fit(best, prompts=self.task.all_class_prompts)
 
 
 class ContrastiveAdapter(ErmAdapter):

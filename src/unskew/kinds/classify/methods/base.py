@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from unskew.arrays import Arrays, Floats
+from unskew.arrays import Arrays, Floats, unit
 from unskew.engine.embedding import Embedder, Embeddings
 from unskew.kinds.classify.classifier import Classifier
 from unskew.kinds.classify.measures import Labels
@@ -28,9 +28,19 @@ class ClassifyMethod(method.Method[ClassifyTask, Embeddings, Floats, Labels, Cla
         return Classifier.from_arrays(arrays)
 
 
+def class_embeddings(task: ClassifyTask, model: Embeddings) -> Floats:
+    """One unit row for each class: the mean of its prompts' embeddings, as in open_clip's zero-shot classifier."""
+    return mean_of_templates(model.texts(task.all_class_prompts), len(task.templates))
+
+
+def mean_of_templates(embeddings: Floats, templates: int) -> Floats:
+    """One unit row for each run of `templates` rows."""
+    return embeddings if templates == 1 else unit(embeddings.reshape(-1, templates, embeddings.shape[1]).mean(axis=1))
+
+
 def zero_shot(task: ClassifyTask, model: Embeddings) -> Classifier:
     """The model without a fix: its class prompts, or the last layer of one that has fixed labels."""
     if isinstance(model, Embedder) and model.head:
         return from_head(task, model.head)
-    embeddings = model.texts(task.class_prompts)
+    embeddings = class_embeddings(task, model)
     return Classifier.from_prompts(embeddings, np.arange(len(embeddings)), model.logit_scale)

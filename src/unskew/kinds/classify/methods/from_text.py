@@ -14,7 +14,7 @@ from unskew.engine.embedding import Embeddings
 from unskew.errors import UnskewError
 from unskew.kinds.classify.classifier import Classifier
 from unskew.kinds.classify.methods.base import zero_shot
-from unskew.kinds.classify.methods.texts import balanced_texts, combinations, group_prompts
+from unskew.kinds.classify.methods.texts import balanced_texts, combinations, embed_groups, group_phrases, group_prompt
 from unskew.kinds.classify.task import ClassifyTask
 
 _MOST_GROUPS = 5000
@@ -57,7 +57,7 @@ class FromText:
             )
         made = balanced_texts(task, max(_TEXTS, _TEXTS_PER_GROUP * len(groups)), _DETAILS_PER_TEXT, seed)
         firsts = {pair: at for at, pair in enumerate(zip(made.groups.tolist(), made.texts, strict=True))}
-        kept, prompts = np.sort(list(firsts.values())), group_prompts(task, task.prompt)
+        kept, phrases = np.sort(list(firsts.values())), group_phrases(task)
         row_group, joined = made.groups[kept], model.texts([made.texts[at] for at in kept], exact=False)
         columns = [task.descriptions(column) for column in (task.target, *task.attributes)]
         descriptions = sorted({text for column in columns for value in column for text in value})
@@ -67,7 +67,7 @@ class FromText:
             unit(np.array([np.mean([described[text] for text in value], axis=0) for value in column]))
             for column in columns
         )
-        by_prompt, by_text = model.texts(prompts, exact=False), unit(_means(joined, row_group))
+        by_prompt, by_text = embed_groups(task, model, phrases, exact=False), unit(_means(joined, row_group))
         by_group, unfixed = (by_prompt + by_text) / 2, zero_shot(task, model)
 
         count = float(np.mean([len(set(value)) for value in columns[0]]))
@@ -92,6 +92,7 @@ class FromText:
         nearest += _NEAREST_DESCRIBED * np.array([described[made.class_descriptions[at]] for at in kept])
         rows = (of_class + trust * _GROUP * apart)[row_group] + trust * nearest
         rows /= 1 + trust * (_NEAREST_JOINED + _NEAREST_DESCRIBED)
+        prompts = [group_prompt(task.templates[0], group) for group in phrases]
         return cls(groups, centres, rows, row_group, model.logit_scale, unfixed, made.texts, prompts)
 
     @property

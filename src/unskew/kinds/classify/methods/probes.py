@@ -41,7 +41,7 @@ class WiseFt(ErmLinear):
     def fit(self, evidence: Evidence) -> Fit:
         if len((unfixed := zero_shot(self.task, self.model)).weight) > unfixed.classes:
             raise TooLittleEvidence("WiSE-FT needs one of the model's labels for each class, and some have several.")
-        return Fit(mean_of([super().fit(evidence).fixed, unfixed]), prompts=self.task.class_prompts)
+        return Fit(mean_of([super().fit(evidence).fixed, unfixed]), prompts=self.task.all_class_prompts)
 
 
 class DfrSubsampled(ErmLinear):

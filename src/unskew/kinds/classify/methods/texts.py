@@ -2,13 +2,19 @@
 
 import itertools
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from unskew.arrays import Ints
+from unskew.arrays import Floats, Ints
+from unskew.engine.embedding import Embeddings
+from unskew.kinds.classify.methods.base import mean_of_templates
 from unskew.kinds.classify.task import ClassifyTask
-from unskew.text import spoken
+from unskew.text import fill
+
+# With very many groups, only the first of an ensemble's templates are filled for each.
+_MOST_PROMPTS = 10_000
 
 
 @dataclass(frozen=True)
@@ -26,10 +32,22 @@ def combinations(task: ClassifyTask) -> Ints:
     return np.array(list(itertools.product(*map(range, sizes))))
 
 
-def group_prompts(task: ClassifyTask, opening: str) -> list[str]:
-    """The multi-target prompts, which name the class and then each attribute."""
-    names = [[spoken(value) for value in task.columns[column]] for column in (task.target, *task.attributes)]
-    return [f"{opening} {', '.join(group)}." for group in itertools.product(*names)]
+def group_phrases(task: ClassifyTask) -> list[tuple[str, ...]]:
+    """For each row of `combinations`, the words for its class and for each of its attribute values."""
+    return list(itertools.product(*map(task.phrases, (task.target, *task.attributes))))
+
+
+def group_prompt(template: str, phrases: Sequence[str]) -> str:
+    """A multi-target prompt: the template with the class in it, and then each attribute value before any period."""
+    body = template.removesuffix(".")
+    return ", ".join([fill(body, phrases[0]), *phrases[1:]]) + template[len(body) :]
+
+
+def embed_groups(task: ClassifyTask, model: Embeddings, groups: Sequence[Sequence[str]], *, exact: bool) -> Floats:
+    """For each group's phrases, the mean embedding of its multi-target prompts."""
+    templates = task.templates[: max(1, _MOST_PROMPTS // len(groups))]
+    prompts = [group_prompt(template, phrases) for phrases in groups for template in templates]
+    return mean_of_templates(model.texts(prompts, exact=exact), len(templates))
 
 
 def balanced_texts(task: ClassifyTask, count: int, details_per_text: int, seed: int) -> GroupedTexts:

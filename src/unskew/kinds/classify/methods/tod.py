@@ -1,33 +1,31 @@
 """TOD: text-only debiasing by tuning multi-target prompts on balanced texts."""
 
-from __future__ import annotations
-
-import hashlib
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from unskew.arrays import UNKNOWN, Arrays, Floats, Ints
 from unskew.engine.embedding import Embedder
+from unskew.engine.worker import in_batches
 from unskew.errors import UnskewError
 from unskew.kinds.classify.classifier import Classifier
 from unskew.kinds.classify.measures import Labels, worst_group_accuracy
 from unskew.kinds.classify.methods.base import ClassifyMethod, Evidence, Fit
 from unskew.kinds.classify.methods.ranking import ranking_loss
 from unskew.kinds.classify.methods.supervised import balanced_rows
-from unskew.kinds.classify.methods.texts import balanced_texts, combinations, group_prompts
+from unskew.kinds.classify.methods.texts import balanced_texts, combinations, group_phrases
+from unskew.kinds.classify.methods.tuning_schedule import GroupPrompts, tune_prompts
 from unskew.kinds.classify.task import ClassifyTask
-from unskew.models.base import DualEncoder
 from unskew.results.records import Curve, FitReport
-from unskew.text import spoken
-
-if TYPE_CHECKING:
-    import torch
+from unskew.tasks.templates import as_templates
+from unskew.workflow.method import TooLittleEvidence
 
 DEFAULT_LEARNING_RATE = 5e-4
 MAX_GROUPS = 5000
 _LOSS = "Ranking loss"
+# Texts are cached in lots of this many, so that a run that is killed keeps those that it has encoded.
+_TEXTS_AT_ONCE = 2048
 
 
 class Tod(ClassifyMethod):
@@ -51,7 +49,13 @@ class Tod(ClassifyMethod):
                 f"{MAX_GROUPS:,}. Remove an attribute, or use --method orth-cali or dfr-up."
             )
         opening = task.tod.prompt or task.prompt
-        self.prompts = group_prompts(named, opening)
+        self._templates = [GroupPrompts.of(template, group_phrases(named)) for template in as_templates(opening)]
+        if not any(each.opening for each in self._templates):
+            raise TooLittleEvidence(
+                "TOD tunes the words that come before the class's name, and this prompt has none. Give one such as "
+                '"A photo of a {}." as prompt under [tod].'
+            )
+        self.prompts = [prompt for each in self._templates for prompt in each.prompts]
         self.texts = balanced_texts(task, task.tod.texts, task.tod.details_per_text, self.seed)
         # The loss adds a term for each wrong group, so the default rate is for three and shrinks with more.
         rate = task.tod.learning_rate or DEFAULT_LEARNING_RATE * 3 / max(len(self.groups) - 1, 3)
@@ -116,7 +120,10 @@ class Tod(ClassifyMethod):
     @cached_property
     def tuned_on_texts(self) -> Arrays:
         groups_per_prompt = len(combinations(self.task)) // len(self.groups)
-        return self._tune(self.model.texts(self.texts.texts, exact=False), self.texts.groups // groups_per_prompt)
+        distinct = sorted(set(self.texts.texts))
+        lots = [self.model.texts(lot, exact=False) for lot in in_batches(distinct, _TEXTS_AT_ONCE)]
+        rows = dict(zip(distinct, np.concatenate(lots), strict=True))
+        return self._tune(np.array([rows[text] for text in self.texts.texts]), self.texts.groups // groups_per_prompt)
 
     def _tuned_on_images(self, evidence: Evidence, per_group: int) -> Arrays:
         """The paper's comparison: the same training on a few images of each group, repeated to as many inputs."""
@@ -130,24 +137,5 @@ class Tod(ClassifyMethod):
         return self._tune(embeddings[rows], groups[rows])
 
     def _tune(self, inputs: Floats, groups: Ints) -> Arrays:
-        def tune(model: DualEncoder, dtype: torch.dtype) -> Arrays:
-            from unskew.kinds.classify.methods.prompt_tuning import tune_prompts
-
-            return tune_prompts(
-                model, self.prompts, self._up_to_each_name(), inputs, groups, self.settings, self.seed, dtype
-            )
-
-        digest = hashlib.sha256(inputs.tobytes() + groups.tobytes()).hexdigest()
-        return self.model.remember(
-            ["tod", self.prompts, digest, self.settings.model_dump(), self.seed], tune, exact=False
-        )
-
-    def _up_to_each_name(self) -> list[str]:
-        """For Grad-CAM: each group's prompt, cut after the class and after each attribute."""
-        names = [[spoken(value) for value in self.task.values(column)] for column in self.columns]
-        return [
-            f"{self.settings.prompt} "
-            f"{', '.join(names[column][value] for column, value in enumerate(group[: count + 1]))}"
-            for group in self.groups
-            for count in range(len(group))
-        ]
+        remember = partial(self.model.remember, exact=False)
+        return tune_prompts(remember, self._templates, inputs, groups, self.settings, self.seed)
