@@ -3,6 +3,7 @@
 `**options` takes those that belong to a kind of task, such as `predictions` or `captions`.
 """
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast, get_args
 
@@ -55,9 +56,14 @@ def trace(
     read: o.Read = None,
     model: o.Model = None,
     intervention: Annotated[
-        Names, repeated("mask, replace, both, counterfactual, resample or null. The default is all that can run.")
+        Names,
+        repeated(
+            "matched, mask, replace, both, counterfactual, resample or null. The default depends on the task and data."
+        ),
     ] = None,
-    component: Annotated[Names, repeated("image, text, fusion-image, fusion-text or both.")] = None,
+    component: Annotated[
+        Names, repeated("image, text, both, fusion-image, fusion-text, connector, language-image or language-text.")
+    ] = None,
     sweep: Annotated[
         Names, repeated("depth, layers, heads or output. The default is depth, with estimated heads.")
     ] = None,
@@ -131,11 +137,15 @@ def compare(
     measure: o.Measure = None,
     limit: o.Limit = None,
     seed: o.Seed = 0,
+    seeds: Annotated[
+        int | str | Iterable[int] | None,
+        Option("Fit each method with N seeds, from --seed on, or with those listed, as in 3,7,11.", "N"),
+    ] = None,
     device: o.Device = "auto",
     precision: o.Rounding = "auto",
     **options: Any,
 ) -> "Comparison":
-    """Score every way of removing the bias, or two models, on the same images."""
+    """Score every way of removing the bias, two models, or several files of predictions, on the same images."""
     job = _job("compare", locals())
     dataset = job.read_data()
     return cast("Comparison", job.finish(job.kind.compare(job.task, dataset, job.run), dataset))
@@ -175,21 +185,23 @@ def pick(
 
 
 def predict(
-    fixed: Annotated[Any, Option("A folder that fix wrote.", "DIR", Path, positional=True)],
+    fixed: Annotated[
+        Any, Option("A folder that fix wrote, or a task for an unfixed model.", "DIR_OR_TASK", positional=True)
+    ],
     images: Annotated[Any, Option("Folders are searched to any depth.", "IMAGE_OR_FOLDER...", list[Path], True)],
     *,
     output: o.File = None,
-    model: Annotated[Any, Option("The fix's base model, if it has moved.", "MODEL")] = None,
+    model: Annotated[Any, Option("The model for a task, or a fix's base model if that has moved.", "MODEL")] = None,
     device: o.Device = "auto",
     precision: o.Rounding = "auto",
     ray: o.Ray = None,
     overwrite: o.Overwrite = False,
     **options: Any,
 ) -> "pd.DataFrame":
-    """Apply a fixed model to new images.
+    """Apply a fixed model, or an unfixed one with a task, to new images.
 
-    In Python `fixed` can also be a fix's result, and the images PIL images, arrays, tensors, bytes or open files. For
-    repeated calls, keep a `Predictor`.
+    In Python `fixed` can also be a fix's result or a task's dict, and the images PIL images, arrays, tensors, bytes or
+    open files. For repeated calls, keep a `Predictor`.
     """
     from unskew.predictor import Predictor
 
@@ -200,7 +212,9 @@ def predict(
 def export(
     fixed: Annotated[Any, Option("A folder that fix wrote.", "DIR", Path, positional=True)],
     *,
-    to: Annotated[o.Format, Option("The form to write it in.", None, o.Format)],
+    to: Annotated[
+        o.Format | None, Option("The default is onnx, or the only form that the fix has.", None, o.Format)
+    ] = None,
     output: Annotated[o.PathInput, Option("The folder to write.", "FOLDER", Path)],
     model: Annotated[Any, Option("The fix's base model, if it has moved.", "MODEL")] = None,
     overwrite: o.Overwrite = False,

@@ -18,10 +18,12 @@ from unskew.results.base import Result
 from unskew.results.output import check_folder
 from unskew.results.portable import portable
 from unskew.stored import load_task
+from unskew.tasks.base import BaseTask
 from unskew.workflow.checks import read_bounds
 from unskew.workflow.measure import find_measures
 from unskew.workflow.measuring import measure_model
 from unskew.workflow.run import Run, as_list
+from unskew.workflow.seeds import read_seeds
 from unskew.workflow.subject import fix_files
 
 AnyResult = TypeVar("AnyResult", bound=Result)
@@ -32,7 +34,8 @@ class Job:
 
     def __init__(self, verb: str, given: Mapping[str, Any]) -> None:
         self._given, self.task = given, load_task(given["task"], given["read"])
-        self.kind = registry.kind(self.task.kind)
+        kind = registry.kind(self.task.kind)
+        self.kind = kind.for_task(self.task) or kind
         options, figures = registry.own_options(self.task.kind, verb, given["options"]), self.kind.figures
         self.run = Run(
             **{name: given[name] for name in ("model", "split", "limit", "seed", "uses", "against") if name in given},
@@ -42,6 +45,8 @@ class Job:
         )
         if "method" in given:
             self.run = replace(self.run, methods=self._methods(verb, as_list(given["method"])))
+        if given.get("seeds") is not None:
+            self.run = self._with_seeds(given["seeds"])
         if "predictions" in options and self.run.model is not None:
             raise UnskewError("Give either a model or predictions, not both.")
         own = [measure.name for measure in self.run.measures]
@@ -64,6 +69,12 @@ class Job:
                 raise UnskewError(f"--{option} is for --method {' or '.join(owners)}. Choose one, or leave it out.")
         return methods
 
+    def _with_seeds(self, given: Any) -> Run:
+        if not self.run.methods:
+            raise UnskewError("--seeds fits each method several times, and this run fits nothing. Leave it out.")
+        first, *others = read_seeds(given, self.run.seed)
+        return replace(self.run, seed=first, more_seeds=tuple(others))
+
     def read_data(self) -> Dataset:
         predictions = self.run.options.get("predictions")
         others = [] if predictions is None or isinstance(predictions, pd.DataFrame) else [user_path(predictions)]
@@ -76,11 +87,7 @@ class Job:
 
     def finish(self, result: AnyResult, dataset: Dataset | None) -> AnyResult:
         """Add an audit's own measures, the checks and the account, and save the result if the user gave a folder."""
-        measured = measure_model(self.task, self.run, result.samples) if result.verb == "audit" else result.measures
-        more: dict[str, Any] = {"measures": measured}
-        if self._bounds:
-            scores = getattr(result, "scores", None)
-            more["checks"] = [bound.check(scores, self.task, measured) for bound in self._bounds]
+        result, more = self.kind.assess(self.task, result, self._assess), dict[str, Any]()
         if dataset is not None:
             split = result.provenance.split
             more["provenance"] = result.provenance.model_copy(update={"split": split and dataset.split_name(split)})
@@ -90,6 +97,14 @@ class Job:
             return result
         result.save(self._given["output"], embed_images=self._given.get("embed_images", False))
         return portable(result)  # as it was saved
+
+    def _assess(self, task: BaseTask, result: AnyResult) -> AnyResult:
+        measured = measure_model(task, self.run, result.samples) if result.verb == "audit" else result.measures
+        more: dict[str, Any] = {"measures": measured}
+        if self._bounds:
+            scores = getattr(result, "scores", None)
+            more["checks"] = [bound.check(scores, task, measured) for bound in self._bounds]
+        return result.model_copy(update=more)
 
 
 def _files_in(options: Mapping[str, Any]) -> list[Any]:

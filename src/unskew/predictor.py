@@ -1,8 +1,8 @@
-"""A fixed model, loaded once and used many times."""
+"""A model, loaded once and used many times."""
 
 import logging
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -16,11 +16,13 @@ from unskew.data.gathering import Gathered, gather_images
 from unskew.data.images import ImageInput
 from unskew.data.paths import user_path, valid_text
 from unskew.engine.reading import read_images
-from unskew.errors import UnskewError
+from unskew.errors import UnskewError, listing
 from unskew.options import Hardware, Precision
 from unskew.results.base import Result
 from unskew.results.output import check_file, save_file
 from unskew.results.replacing import record_of, require_not_inputs
+from unskew.stored import load_task
+from unskew.tasks.base import BaseTask
 from unskew.text import counted
 from unskew.workflow.run import Run
 from unskew.workflow.subject import as_fixed, fix_files, model_files
@@ -29,27 +31,33 @@ _log = logging.getLogger("unskew")
 
 
 class Predictor:
-    """Applies a fix, given as its folder or its result. `model` is its base model, if that has moved."""
+    """Applies a fix, given as its folder or its result, or else a task's unfixed model.
+
+    With a task, `model` is the model to use, as in `audit`. With a fix it is the base model, if that has moved.
+    """
 
     def __init__(
         self,
-        fixed: Result | str | PathLike[str],
+        fixed: Result | BaseTask | Mapping[str, Any] | str | PathLike[str],
         *,
         model: Any = None,
         device: str = "auto",
         precision: Precision = "auto",
         ray: bool | str | None = None,
     ) -> None:
-        stored = as_fixed(fixed)
-        if stored is None:
-            what = "This result" if isinstance(fixed, Result) else str(fixed)
-            raise UnskewError(f"{what} is not a fixed model. Give a folder that `unskew fix` wrote.")
-        if stored.manifest.decision == "worse":
+        hardware = Run(hardware=Hardware.of(device, precision, ray)).hardware
+        if (stored := as_fixed(fixed)) is not None:
+            self._kind, task = stored.manifest.kind, None
+            kind = registry.kind(self._kind)
+            subject = kind.subject(stored, hardware, model)
+        else:
+            task = _task(fixed)
+            self._kind, kind = task.kind, registry.kind(task.kind)
+            kind = kind.for_task(task) or kind
+            subject = kind.subject(model, hardware)
+        if subject.fixed is not None and subject.fixed.manifest.decision == "worse":
             _log.warning("This fix tested worse than the unfixed model. Read its report before you rely on it.")
-        self._kind, run = stored.manifest.kind, Run(hardware=Hardware.of(device, precision, ray))
-        kind = registry.kind(self._kind)
-        self._apply = kind.predict(kind.subject(stored, run.hardware, model))
-        self._own_files = fix_files(stored)
+        self._apply, self._own_files = kind.predict(subject, task), [fixed, *fix_files(subject.fixed)]
         # One call already uses every core, so a server's threads take turns.
         self._turn = threading.Lock()
 
@@ -63,7 +71,7 @@ class Predictor:
     ) -> pd.DataFrame:
         """Predictions for image files, folders of them, PIL images, arrays, tensors, bytes or open files.
 
-        `options` are those of `predict` that belong to the fix's kind, such as `query` or `threshold`.
+        `options` are those of `predict` that belong to this kind of task, such as `query` or `threshold`.
         """
         options, gathered = registry.own_options(self._kind, "predict", options), gather_images(images)
         if output is not None:
@@ -81,9 +89,9 @@ class Predictor:
         return predictions
 
     def embed_queries(self, queries: str | Iterable[str]) -> Floats:
-        """For a fixed search: unit vectors to look up in an existing index of the base model's image embeddings."""
+        """For a search: unit vectors to look up in an existing index of the base model's image embeddings."""
         if not hasattr(self._apply, "embed_queries"):
-            raise UnskewError("Only a fixed search embeds queries.")
+            raise UnskewError("Only a search embeds queries.")
         with self._turn:
             embeddings: Floats = self._apply.embed_queries([queries] if isinstance(queries, str) else list(queries))
         return embeddings
@@ -96,6 +104,20 @@ class Predictor:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _task(given: Any) -> Any:
+    """The task that `given` stands for, now that it is known to be no fix."""
+    is_path = isinstance(given, str | PathLike)
+    if is_path and not (user_path(given).is_file() or str(given) in registry.builtin_tasks()):
+        raise UnskewError(
+            f"{given} is not a fixed model or a task. Give a folder that `unskew fix` wrote, a task file, or one of "
+            f"{listing(registry.builtin_tasks())}."
+        )
+    if not is_path and not isinstance(given, BaseTask | Mapping):
+        what = "This result" if isinstance(given, Result) else f"A {type(given).__name__}"
+        raise UnskewError(f"{what} is not a fixed model or a task. Give a fix's result or folder, or a task.")
+    return load_task(given)
 
 
 def _name_left_out(gathered: Gathered, output: Path | None) -> None:

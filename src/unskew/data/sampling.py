@@ -1,15 +1,24 @@
 """Seeded choices of rows."""
 
 import numpy as np
+import pandas as pd
 
 from unskew.arrays import Ints
+
+
+def group_numbers(groups: Ints) -> Ints:
+    """Each row's rank among the different rows. `np.unique` by rows would take seconds for a million."""
+    numbers = np.zeros(len(groups), dtype=np.int64)
+    for column in groups.reshape(len(groups), -1).T.astype(np.int64) if len(groups) else ():
+        numbers = pd.factorize(numbers * (np.ptp(column) + 1) + column - column.min(), sort=True)[0]
+    return numbers
 
 
 def _turns(groups: Ints, seed: int) -> tuple[Ints, Ints, Ints]:
     """Shuffle, then give each row its group and its place in that group's queue."""
     rng = np.random.default_rng(seed)
     shuffled = rng.permutation(len(groups))
-    ids = np.unique(groups, axis=0, return_inverse=True)[1].reshape(-1)
+    ids = group_numbers(groups)
     rows = shuffled[np.argsort(ids[shuffled], kind="stable")]
     place = np.arange(len(rows)) - np.searchsorted(ids[rows], ids[rows])
     return rows, place, rng.permutation(len(rows))
@@ -26,7 +35,6 @@ def balanced_sample(groups: Ints, limit: int | None, seed: int) -> Ints:
 def assign_folds(groups: Ints, digests: list[bytes], folds: int, seed: int) -> Ints:
     """Deal each group's rows over the folds. Copies of one image share a fold."""
     rows = _turns(groups, seed)[0]
-    fold_of: dict[bytes, int] = {}
-    for row in rows:
-        fold_of.setdefault(digests[row], len(fold_of) % folds)
-    return np.array([fold_of[digest] for digest in digests])
+    assigned = np.empty(len(rows), dtype=np.int64)
+    assigned[rows] = pd.factorize(np.array(digests, dtype=object)[rows])[0] % folds
+    return assigned

@@ -47,6 +47,8 @@ class Category:
     """The ids that the annotation files themselves give it."""
     customary: bool = False
     """Whether `id` is the number that VOC's own tools use, which the files do not state."""
+    supercategory: str | None = None
+    """The wider category that COCO's files put it in, such as vehicle."""
 
 
 @dataclass(frozen=True, slots=True)

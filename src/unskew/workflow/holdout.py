@@ -1,7 +1,7 @@
 """Which images test a fix, and which a fit may see. No other code hands images to a method."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import get_args
 
 import numpy as np
@@ -68,8 +68,13 @@ class _Split:
     labels: Ints
     images: ImageSet | None = None
     """Set where they have been read already."""
-    used: set[int] = field(default_factory=set)
-    copies: set[int] = field(default_factory=set)
+    used: Bools = field(init=False)
+    copies: Bools = field(init=False)
+    passed_over: Bools = field(init=False)
+    """The rows that a fit could have used, but for the size of its sample."""
+
+    def __post_init__(self) -> None:
+        self.used, self.copies, self.passed_over = np.zeros((3, len(self.rows)), dtype=bool)
 
     @property
     def labelled(self) -> Bools:
@@ -85,9 +90,14 @@ class Guard:
     def __init__(
         self, level: Level, splits: Mapping[str, _Split], held_out: frozenset[bytes], limit: int | None, seed: int
     ) -> None:
-        self.level, self._splits, self._held_out, self._limit, self._seed = level, splits, held_out, limit, seed
+        self.level, self._splits, self._held_out, self._limit, self.seed = level, splits, held_out, limit, seed
         self.seen: dict[str, set[bytes]] = {}
         """For each split, the digests of the images that were handed out."""
+
+    def without(self, digests: Iterable[bytes]) -> "Guard":
+        """A guard for a further fit that may not see these images either. It leaves the data's account alone."""
+        splits = {name: replace(split) for name, split in self._splits.items()}
+        return Guard(self.level, splits, self._held_out.union(digests), self._limit, self.seed)
 
     def labelled_splits(self, among: Sequence[str] = ()) -> list[str]:
         """Those of these splits, or of both, whose labels the fit may see."""
@@ -95,21 +105,26 @@ class Guard:
         splits = {name: self._splits.get(name) for name in names}
         return [name for name, split in splits.items() if self.level == "labels" and split and split.labelled.any()]
 
-    def labelled(self, among: Sequence[str] = (), *, with_the_unlabelled: bool = False) -> list[Part]:
-        """The labelled images of each of those splits."""
+    def labelled(
+        self, among: Sequence[str] = (), *, with_the_unlabelled: bool = False, most: int | None = None
+    ) -> list[Part]:
+        """The labelled images of each of those splits, and of each at most `most`, drawn at random."""
         parts = []
         for name in self.labelled_splits(among):
             split = self._splits[name]
             known = np.flatnonzero(split.labelled | with_the_unlabelled)
-            parts.append(self._look(name, known[balanced_sample(split.labels[known], self._limit, self._seed)]))
+            split.passed_over[known] = True
+            known = known[balanced_sample(split.labels[known], self._limit, self.seed)]
+            # A few labelled images among very many others must not be lost in the draw.
+            parts.append(self._look(name, known[balanced_sample(split.labelled[known], most, self.seed)]))
         if not parts:
             where = " or ".join(among or FITTING_SPLITS)
             raise UnskewError(f"This method needs labelled images in the {where} split, and --uses labels.")
         return parts
 
-    def unlabelled(self) -> ImageSet | None:
+    def unlabelled(self, most: int | None = None) -> ImageSet | None:
         """The validation images, or else the training ones, without their labels. None if no image may be seen."""
-        parts = self._unlabelled(self._limit)
+        parts = self._unlabelled(min(filter(None, (most, self._limit)), default=None))
         return Part.joined(parts)[0] if parts else None
 
     def pool(self, most_unlabelled: int) -> Pool | None:
@@ -123,7 +138,7 @@ class Guard:
             return Pool(images, np.full_like(labels, UNKNOWN), ~everywhere, everywhere)
         parts = self.labelled()
         for name in (name for name in (_SPARE, *reversed(FITTING_SPLITS)) if name in self._splits):
-            if most and len(blank := self._drawn(np.flatnonzero(~self._splits[name].labelled), most)):
+            if most and len(blank := self._drawn(name, np.flatnonzero(~self._splits[name].labelled), most)):
                 names, most = [*names, name], most - len(blank)
                 parts.append(self._look(name, blank, may_be_empty=True))
         typical = np.repeat(np.array(names) != "train", [len(part.rows) for part in parts])
@@ -140,23 +155,23 @@ class Guard:
     def _unlabelled(self, most: int | None) -> list[Part]:
         names = [name for name in ("validation", _SPARE) if name in self._splits] or list(self._splits)
         rows = {name: np.arange(len(self._splits[name].rows)) for name in names if self.level != "text"}
-        return [self._look(name, self._drawn(positions, most)) for name, positions in rows.items()]
+        return [self._look(name, self._drawn(name, positions, most)) for name, positions in rows.items()]
 
-    def _drawn(self, positions: Ints, most: int | None) -> Ints:
-        return positions[balanced_sample(np.zeros_like(positions), most, self._seed)]
+    def _drawn(self, name: str, positions: Ints, most: int | None) -> Ints:
+        self._splits[name].passed_over[positions] = True
+        return positions[balanced_sample(np.zeros_like(positions), most, self.seed)]
 
     def _look(self, name: str, positions: Ints, *, may_be_empty: bool = False) -> Part:
         split = self._splits[name]
         rows = split.rows.take(positions)
         images = read_images(rows.images()) if split.images is None else split.images.take(positions)
-        fresh = np.array([digest not in self._held_out for digest in images.digests])
+        fresh = np.array([digest not in self._held_out for digest in images.digests], dtype=bool)
         if not (fresh.any() or may_be_empty or name == _SPARE):
             raise UnskewError(
                 f"Every {name} image is also a test image, so none can be used for fitting. Split the data "
                 "again, or pass --uses text."
             )
-        split.used.update(positions[fresh].tolist())
-        split.copies.update(positions[~fresh].tolist())
+        split.used[positions[fresh]] = split.copies[positions[~fresh]] = True
         part = Part(rows, split.labels[positions], images)
         part = part if fresh.all() else part.take(np.flatnonzero(fresh))
         self.seen.setdefault("validation" if name == _SPARE else name, set()).update(part.images.digests)
@@ -171,13 +186,21 @@ class Holdout:
     """
 
     def __init__(
-        self, dataset: Dataset | None, read_labels: Callable[[Dataset], Ints], limit: int | None, seed: int
+        self,
+        dataset: Dataset | None,
+        read_labels: Callable[[Dataset], Ints],
+        limit: int | None,
+        read_sets: Callable[[Dataset], list[str] | None],
     ) -> None:
-        self._dataset, self._read_labels, self._limit, self._seed = dataset, read_labels, limit, seed
+        self._dataset, self._read_labels, self._limit, self._read_sets = dataset, read_labels, limit, read_sets
         self._splits: dict[str, _Split] = {}
         self.tested: Part | None = None
         if dataset is not None:
             rows = dataset.for_fitting()
+            if dataset.splits is not None and (sets := read_sets(rows)):
+                shared = np.isin(sets, [name for name in read_sets(dataset.split("test")) or () if name])
+                rows.leave_out(np.flatnonzero(shared), "they are matched with test images, so no fit may see them")
+                rows = rows.take(np.flatnonzero(~shared))
             parts = {"validation": rows} if dataset.splits is None else {n: rows.split(n) for n in FITTING_SPLITS}
             self._splits = {name: _Split(part, read_labels(part)) for name, part in parts.items() if len(part)}
 
@@ -224,45 +247,53 @@ class Holdout:
             )
         return asked or self._offered
 
-    def guard(self, level: Level) -> Guard:
+    def guard(self, level: Level, seed: int = 0) -> Guard:
         """For the fit that is saved."""
         held_out = () if self.tested is None or self._without_splits else self.tested.images.digests
-        return Guard(level, self._splits, frozenset(held_out), self._limit, self._seed)
+        return Guard(level, self._splits, frozenset(held_out), self._limit, seed)
 
     def needs_cross_fitting(self, guard: Guard) -> bool:
         """Whether the fit that had this guard saw the images that are to test it."""
         return self.tested is not None and self._without_splits and bool(guard.seen)
 
-    def folds(self, level: Level) -> Iterator[tuple[Ints, Guard]]:
+    def folds(self, level: Level, seed: int) -> Iterator[tuple[Ints, Guard]]:
         """The positions of each fold among the tested images, and the guard for the fit that it tests."""
         tested = self.tested
         assert tested is not None
-        folds = assign_folds(tested.labels, tested.images.digests, FOLDS, self._seed)
+        folds = assign_folds(tested.labels, self._units(tested), FOLDS, seed)
         if not folds.any():
             raise UnskewError("One image cannot be both fitted on and scored. Add images, or pass --uses text.")
         for fold in range(folds.max() + 1):
             positions, others = np.flatnonzero(folds == fold), tested.take(np.flatnonzero(folds != fold))
             splits = self._splits | {"validation": _Split(others.rows, others.labels, others.images)}
             held_out = frozenset(tested.images.take(positions).digests)
-            yield positions, Guard(level, splits, held_out, self._limit, self._seed)
+            yield positions, Guard(level, splits, held_out, self._limit, seed)
+
+    def _units(self, tested: Part) -> list[bytes]:
+        """For each image, a name that it shares with its copies and its matched set, which stay in one fold."""
+        if (sets := self._read_sets(tested.rows)) is None:
+            return tested.images.digests
+        return [name.encode() or digest for name, digest in zip(sets, tested.images.digests, strict=True)]
 
     def account_for_fitting(self) -> list[str]:
         """Name in the data's account the images that no fit used, and return the notes that the user must see."""
         if self.tested is not None and self._without_splits:
             if spare := self._splits.get(_SPARE):
-                unused = np.setdiff1d(np.arange(len(spare.rows)), [*spare.used])
+                unused = np.flatnonzero(~spare.used)
                 spare.rows.leave_out(unused, "they are blank or picked, so they test nothing, and no fit used them")
             return []
         for name, split in self._splits.items():
-            unused = np.setdiff1d(np.arange(len(split.rows)), [*split.used, *split.copies])
-            split.rows.leave_out(np.array(sorted(split.copies), dtype=np.int64), "they are copies of test images")
-            if not split.used:
+            unused = np.flatnonzero(~split.used & ~split.copies)
+            split.rows.leave_out(np.flatnonzero(split.copies), "they are copies of test images")
+            if not split.used.any():
                 split.rows.leave_out(unused, f"the fit does not use the {name} split at this level")
             elif self._limit is None:
-                split.rows.leave_out(unused, "the fit needs a label, and they have none")
+                spare_ones = split.passed_over[unused]
+                split.rows.leave_out(unused[spare_ones], "the fit needs only a sample, which was full")
+                split.rows.leave_out(unused[~spare_ones], "the fit needs a label, and they have none")
             else:
                 split.rows.leave_out(unused, "they have no label, or the fit's sample of --limit was full")
-        copies = sum(len(split.copies) for split in self._splits.values())
+        copies = sum(int(split.copies.sum()) for split in self._splits.values())
         return [f"Kept from the fit, as copies of test images: {counted(copies, 'image')}."] if copies else []
 
     @property

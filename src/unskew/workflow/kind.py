@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -27,14 +27,14 @@ Task = TypeVar("Task", bound=BaseTask)
 
 
 class Predict(ABC):
-    """A fixed model, ready to be applied to new images."""
+    """A model, ready to be applied to new images. It has a fix, or a task that says what to predict, or both."""
 
     starts_with: ClassVar[bytes]
     """How its files begin, by which one that unskew wrote is told from others."""
 
-    def __init__(self, subject: Subject[Any]) -> None:
-        assert subject.fixed is not None
-        self.subject, self.fixed = subject, subject.fixed
+    def __init__(self, subject: Subject[Any], task: Any = None) -> None:
+        assert subject.fixed is not None or task is not None
+        self.subject, self.fixed, self.task = subject, subject.fixed, task
 
     @abstractmethod
     def __call__(self, images: ImageSet, options: Mapping[str, Any]) -> pd.DataFrame:
@@ -64,8 +64,8 @@ class Kind(Generic[Task]):
     """Fits and tests methods, for `fix`."""
     compare: Callable[[Task, Dataset, Run], Result]
     """Sets `run.methods` against the unfixed model, or else the model `run.against`."""
-    predict: Callable[[Any], Predict]
-    """Takes the subject that a fix opened as."""
+    predict: Callable[[Any, Task | None], Predict]
+    """Takes the subject, and the task unless only a fix was given."""
     trace: Callable[[Task, Dataset, Run, Any], Result] | None = None
     """The last argument is the `TraceOptions`."""
     describe: Callable[..., Task] | None = None
@@ -73,5 +73,9 @@ class Kind(Generic[Task]):
     """A first task file for `init`, or None if the data is not of this kind."""
     pick: Callable[[Task, Dataset, Run, int], Picks] | None = None
     """Chooses up to so many images for a person to label."""
-    export: Callable[[Any, Format, Path], Exported] | None = None
-    """Writes the subject that a fix opened as into an empty folder, in a form that runs without unskew."""
+    exports: Mapping[Format, Callable[[Any, Path], Exported]] = field(default_factory=dict)
+    """For each form, the usual one first, what writes the subject that a fix opened as into an empty folder."""
+    for_task: Callable[[Task], "Kind[Any] | None"] = lambda _: None
+    """Another form of this kind that serves this task, such as the one for several labels."""
+    assess: Callable[[Task, Any, Callable[[Any, Any], Any]], Any] = lambda task, result, assess: assess(task, result)
+    """Adds measures and release checks to a result. One that is made of several calls `assess` on each."""

@@ -67,15 +67,20 @@ class Evidence(Generic[Features_co, Labels_co]):
         """Whether the fit may see labelled images in `train`, in `validation`, or by default in either."""
         return bool(self._guard.labelled_splits(splits))
 
-    def labelled(self, *splits: str, with_the_unlabelled: bool = False) -> tuple[Features_co, Labels_co]:
-        """The labelled images of `train`, of `validation`, or by default of both. Raises if there are none."""
-        parts = self._guard.labelled(splits, with_the_unlabelled=with_the_unlabelled)
+    def labelled(
+        self, *splits: str, with_the_unlabelled: bool = False, most: int | None = None
+    ) -> tuple[Features_co, Labels_co]:
+        """The labelled images of `train`, of `validation`, or by default of both. Raises if there are none.
+
+        `most` bounds how many each split gives, by a seeded draw.
+        """
+        parts = self._guard.labelled(splits, with_the_unlabelled=with_the_unlabelled, most=most)
         images, labels = Part.joined(parts)
         return self._view.features(images, labels), self._view.labels(parts)
 
-    def unlabelled(self) -> Features_co | None:
+    def unlabelled(self, most: int | None = None) -> Features_co | None:
         """The validation images, or else the training ones, without labels. None if the fit may see no image."""
-        images = self._guard.unlabelled()
+        images = self._guard.unlabelled(most)
         return None if images is None else self._view.features(images, None)
 
     def pool(self, most_unlabelled: int) -> Pool | None:

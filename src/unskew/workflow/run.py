@@ -19,6 +19,8 @@ class Run:
     split: Split = "test"
     limit: int | None = None
     seed: int = 0
+    more_seeds: tuple[int, ...] = ()
+    """Those with which `compare` fits each method again. The tested images stay the ones that `seed` drew."""
     hardware: Hardware = BEST_AT_HAND
     options: Mapping[str, Any] = field(default_factory=dict)
     """Those of the kind's own options that the user set."""

@@ -34,10 +34,13 @@ class Subject(ABC, Generic[AnySession]):
     default_model: ClassVar[str]
 
     def __init__(self, model: Any, hardware: Hardware, base: Any = None) -> None:
-        self.fixed = as_fixed(model, self.kind)
+        if isinstance(model, Subject):  # it is open already, as when several labels share one model
+            vars(self).update(vars(model))
+            return
+        self.fixed: FixedModel | None = as_fixed(model, self.kind)
         model = _base_of(self.fixed, base) if self.fixed else self.default_model if model is None else _expanded(model)
-        self.session = self.start(model, hardware)
-        self.live_base = None if isinstance(model, str) else model
+        self.session: AnySession = self.start(model, hardware)
+        self.live_base: Any = None if isinstance(model, str) else model
         """The user's own object, where the base model is one."""
         source = self.session.source
         # A user's own model may have no fingerprint, or one that was not changed with it.

@@ -1,8 +1,9 @@
 """Fitting a method, testing it on images that it did not see, and recording the fixed model."""
 
+import statistics
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -17,12 +18,14 @@ from unskew.models.base import NotOffered
 from unskew.options import Level
 from unskew.results.fixed import FixedModel, Manifest, short_digests
 from unskew.results.records import Provenance
+from unskew.results.seeds import OverSeeds
 from unskew.tasks.base import BaseTask
-from unskew.workflow.decision import UNTESTED, Judgement, Tradeoff, judge_best
+from unskew.workflow.decision import UNTESTED, Judgement, Tradeoff, judge, judge_best
 from unskew.workflow.holdout import Guard, Holdout, Part, allows
 from unskew.workflow.method import Evidence, Fit, Method, Methods, Storable, TooLittleEvidence
 from unskew.workflow.provenance import provenance
 from unskew.workflow.run import Run
+from unskew.workflow.seeds import mean_tradeoff
 from unskew.workflow.subject import Subject
 from unskew.workflow.vetting import vetted
 
@@ -83,10 +86,12 @@ class Trial(ABC, Generic[Features, Labels, Fixed]):
 
     def __init__(self, task: BaseTask, dataset: Dataset | None, run: Run) -> None:
         self._task, self.run, self._account = task, run, Account() if dataset is None else dataset.account
-        self.holdout = Holdout(dataset, self.read_labels, run.limit, run.seed)
+        self.holdout = Holdout(dataset, self.read_labels, run.limit, self.read_sets)
         self.method_options: Mapping[str, Any] = run.options
         """What methods are given as options. A kind may put an opened model in place of its name."""
-        self._methods: dict[str, Method[Any, Any, Features, Labels, Fixed]] = {}
+        self.over_seeds: list[OverSeeds] = []
+        """For a comparison with several seeds, what `allow_for_seeds` found of each method."""
+        self._methods: dict[tuple[str, int], Method[Any, Any, Features, Labels, Fixed]] = {}
 
     @abstractmethod
     def read_labels(self, rows: Dataset) -> Ints:
@@ -111,6 +116,10 @@ class Trial(ABC, Generic[Features, Labels, Fixed]):
     def about_data(self) -> dict[str, Any]:
         """The provenance's fields on the tested images, if there are any."""
 
+    def read_sets(self, rows: Dataset) -> list[str] | None:
+        """Each row's matched set, such as its scene, or "" for none. No set is divided between a fit and its test."""
+        return None
+
     def fault(self, fixed: Fixed) -> str:
         """What is wrong with a fix that a user's own method made, to follow "The method NAME", or else ""."""
         return ""
@@ -126,30 +135,65 @@ class Trial(ABC, Generic[Features, Labels, Fixed]):
     def provenance(self, **fields: Any) -> Provenance:
         return provenance(self._task, self.run, self.subject.session, **fields | self.about_data())
 
-    def fit(self, name: str, level: Level) -> Fitted[Fixed]:
+    def fit(self, name: str, level: Level, seed: int | None = None) -> Fitted[Fixed]:
         """Fit one of `run.methods`: once to be saved, and once for each fold if it has seen the tested images."""
         if not allows(level, needs := self.run.methods[name].needs):
             what = "labelled images" if needs == "labels" else "images"
             raise UnskewError(f"The method {name} needs --uses {needs}, and {what} for it in --data.")
         if self.run.methods[name].needs_layers and (source := self.subject.session.source).access != "whole":
             raise NotOffered(f"The method {name} works on a model's layers, and {source.name} gives only its outputs.")
-        holdout, guard = self.holdout, self.holdout.guard(level)
-        fit = self._fit_once(name, guard)
+        seed = self.run.seed if seed is None else seed
+        holdout, guard = self.holdout, self.holdout.guard(level, seed)
+        fit = self.fit_once(name, guard)
         if holdout.needs_cross_fitting(guard):
-            folds = [Fold(self._fit_once(name, others).fixed, at) for at, others in holdout.folds(level)]
+            folds = [Fold(self.fit_once(name, others).fixed, at) for at, others in holdout.folds(level, seed)]
         else:
             folds = [] if holdout.tested is None else [Fold(fit.fixed, np.arange(len(holdout.tested.rows)))]
         return Fitted(name, fit, guard, folds)
 
-    def _fit_once(self, name: str, guard: Guard) -> Fit[Fixed]:
+    def fit_once(self, name: str, guard: Guard) -> Fit[Fixed]:
         """A user's method starts afresh each time, or what it kept of one fit's images would reach the next fit."""
         built_in = (method := self.run.methods[name]).__module__.startswith("unskew.")
-        if name not in self._methods or not built_in:
-            self._methods[name] = method(
-                self._task, self.subject.session, self.run.seed, self.method_options, self._account
+        if (key := (name, guard.seed)) not in self._methods or not built_in:
+            self._methods[key] = method(
+                self._task, self.subject.session, guard.seed, self.method_options, self._account
             )
-        fit = self._methods[name].fit(Evidence(guard, self))
-        return fit if built_in else vetted(fit, name, self._methods[name], self.fault)
+        fit = self._methods[key].fit(Evidence(guard, self))
+        return fit if built_in else vetted(fit, name, self._methods[key], self.fault)
+
+    def test_over_seeds(self, fitted: Fitted[Fixed]) -> Outcome:
+        """For `compare`: the outcome of `test`, with a tradeoff that stands for all of the run's seeds."""
+        outcome = self.test(fitted)
+        return replace(
+            outcome, tradeoff=self.allow_for_seeds(fitted, outcome.tradeoff, lambda again: self.test(again).tradeoff)
+        )
+
+    def allow_for_seeds(
+        self, fitted: Fitted[Fixed], first: Tradeoff | None, measure: Callable[[Fitted[Fixed]], Tradeoff | None]
+    ) -> Tradeoff | None:
+        """Fit and `measure` a method again with the run's other seeds. `first` is the tradeoff of `fitted` itself."""
+        if first is None or not self.run.more_seeds:
+            return first
+        name, level, tradeoffs = fitted.method, fitted.guard.level, [first]
+        for seed in self.run.more_seeds:
+            if (again := measure(self.fit(name, level, seed))) is None:
+                return None
+            tradeoffs.append(again)
+        mean, values = mean_tradeoff(tradeoffs), [each.before + each.change.value for each in tradeoffs]
+        self.over_seeds.append(
+            OverSeeds(
+                method=name,
+                level=level,
+                figure=mean.figure,
+                seeds=[self.run.seed, *self.run.more_seeds],
+                values=values,
+                mean=statistics.fmean(values),
+                spread=statistics.stdev(values),
+                change=mean.change,
+                decision=judge(mean).decision,
+            )
+        )
+        return mean
 
     def fit_each(self, notes: list[str]) -> Iterator[Fitted[Fixed]]:
         """For `compare`: each method at each level where it fits differently. Those left out go into `notes`."""
@@ -171,6 +215,11 @@ class Trial(ABC, Generic[Features, Labels, Fixed]):
                         yield fitted
         if not ran:
             raise UnskewError(f"No method can run on this data. {' '.join(notes)}")
+        if others := len(self.run.more_seeds):
+            notes.append(
+                f"Each method was fitted with {others + 1} seeds. The verdict and the decisions go by the mean over "
+                f"them, and each method's own scores are those of seed {self.run.seed}."
+            )
         notes += self.holdout.account_for_fitting()
 
     def fix(self, methods: Methods) -> dict[str, Any]:

@@ -135,7 +135,9 @@ def _read_categories(export: Export, content: dict[str, Any]) -> dict[str, str]:
         if category.get("supercategory") == "none" and name in parents and code not in used:
             # Roboflow lists the project itself as a category above the real ones.
             export.account.leave_out("category", "it is only the parent of the others and has no annotation", [name])
-        elif keys.setdefault(code, key := export.category(name, code, category.get("frequency"))) != key:
+            continue
+        wider = str(category.get("supercategory") or "").strip() or None
+        if keys.setdefault(code, key := export.category(name, code, category.get("frequency"), wider)) != key:
             raise ValueError(f"two categories have the id {code}")
     return keys
 

@@ -39,11 +39,13 @@ class Export:
     def origin(self) -> str:
         return ", ".join(map(str, self.files))
 
-    def category(self, name: str, code: object = None, frequency: str | None = None) -> str:
+    def category(
+        self, name: str, code: object = None, frequency: str | None = None, supercategory: str | None = None
+    ) -> str:
         """Add a category and return its key. Names that differ only in case or spacing are one category."""
         key, codes = category_key(name), () if code is None else (id_key(code),)
         number = int(codes[0]) if codes and codes[0].isdecimal() else len(self.categories) + 1
-        self._merge(key, Category(number, name, frequency, codes))
+        self._merge(key, Category(number, name, frequency, codes, supercategory=supercategory))
         return key
 
     def number_by_name(self) -> "Export":

@@ -13,4 +13,5 @@ OPTIONS = (
     ),
     KindOption("attribute", ("trace",), Option("The attribute to trace, if the task has several.", "COLUMN")),
     KindOption("target", ("init",), Option("The column to predict.", "COLUMN")),
+    KindOption("target", ("trace", "pick"), Option("The label to work on, if the task has several.", "NAME")),
 )

@@ -23,7 +23,9 @@ _SAFE_MARGIN = 4
 _RIVALS = 3
 # Past this share of close calls, as among very many similar classes, float32 alone is quicker.
 _MOST_WORTH_REDOING = 0.5
-_MOST_CLASSES_WITH_SCORES = 100
+MOST_CLASSES_WITH_SCORES = 100
+# With more classes no score is written, but they are kept for the measures while there are at most so many in all.
+_MOST_SCORES_KEPT = 25_000_000
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,12 @@ class Answers:
     classes: Ints
     confidence: Floats
     scores: Floats
-    """Images × classes, or no column at all where the classes are very many."""
+    """Images × classes, or no column at all where the scores are very many."""
 
     @classmethod
     def blank(cls, images: int, classes: int) -> Self:
-        scores = np.zeros((images, classes if classes <= _MOST_CLASSES_WITH_SCORES else 0), dtype=np.float32)
+        kept = classes <= MOST_CLASSES_WITH_SCORES or images * classes <= _MOST_SCORES_KEPT
+        scores = np.zeros((images, classes if kept else 0), dtype=np.float32)
         return cls(np.zeros(images, dtype=np.int64), np.zeros(images, dtype=np.float32), scores)
 
     def record(self, positions: Ints, logits: Floats) -> None:

@@ -1,6 +1,7 @@
-"""Labelling new images with a fixed classifier."""
+"""Labelling new images with a classifier, fixed or not."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from unskew.data.images import ImageSet
 from unskew.kinds.classify.classifier import Classifier
 from unskew.kinds.classify.close_calls import decide
+from unskew.kinds.classify.model import ClassifySubject
 from unskew.kinds.classify.samples import score_columns
 from unskew.results.output import path_column
 from unskew.workflow.kind import Predict
@@ -16,9 +18,18 @@ from unskew.workflow.kind import Predict
 
 class PredictClasses(Predict):
     starts_with = b"path,label,confidence"
+    subject: ClassifySubject
+
+    @cached_property
+    def _classifier(self) -> tuple[list[str], Classifier]:
+        """The names of the classes, and what chooses among them."""
+        if self.task is not None:
+            return self.task.classes, self.subject.classifier(self.task)
+        assert self.fixed is not None
+        return self.fixed.manifest.classes, Classifier.from_arrays(self.fixed.arrays)
 
     def __call__(self, images: ImageSet, options: Mapping[str, Any]) -> pd.DataFrame:
-        fixed, classes = self.fixed, self.fixed.manifest.classes
-        (answers,) = decide(self.subject.session, images, [Classifier.from_arrays(fixed.arrays)]).answers
+        classes, classifier = self._classifier
+        (answers,) = decide(self.subject.session, images, [classifier]).answers
         paths, labels = path_column([ref.name for ref in images.refs]), np.array(classes, dtype=object)[answers.classes]
         return pd.DataFrame({"path": paths, "label": labels} | score_columns(classes, answers))

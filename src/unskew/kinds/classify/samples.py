@@ -14,7 +14,7 @@ from unskew.data.picked import picked_rows
 from unskew.data.sampling import balanced_sample
 from unskew.engine.reading import read_images
 from unskew.errors import UnskewError, listing
-from unskew.kinds.classify.close_calls import Answers
+from unskew.kinds.classify.close_calls import MOST_CLASSES_WITH_SCORES, Answers
 from unskew.kinds.classify.measures import ClassifyScores, GroupScore, Labels
 from unskew.kinds.classify.task import ClassifyTask
 from unskew.report.parts import Example
@@ -69,7 +69,8 @@ def _require_declared(task: ClassifyTask, rows: Dataset, unlabelled: Ints) -> No
 
 
 def score_columns(classes: list[str], answers: Answers) -> dict[str, Floats]:
-    each = {f"score_{name}": column for name, column in zip(classes, answers.scores.T, strict=False)}
+    written = classes if len(classes) <= MOST_CLASSES_WITH_SCORES else []
+    each = {f"score_{name}": column for name, column in zip(written, answers.scores.T, strict=False)}
     return {"confidence": answers.confidence} | each
 
 

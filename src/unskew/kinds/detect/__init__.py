@@ -8,5 +8,7 @@ OPTIONS = (
     KindOption("faces", ("fix", "compare"), Option("For ImageFair: a table of labelled face photos.", "DATA")),
     KindOption("reference", ("fix", "compare"), repeated("For ImageFair: a group's reference face.", "GROUP=FILE")),
     KindOption("query", ("predict",), repeated("A detector looks for this object instead of the task's.", "TEXT")),
-    KindOption("threshold", ("predict",), Option("The lowest score to keep. The default is the fix's.", "N", float)),
+    KindOption(
+        "threshold", ("predict",), Option("The lowest score to keep. The default is the fix's or task's.", "N", float)
+    ),
 )

@@ -23,7 +23,7 @@ def compare(task: DetectTask, dataset: Dataset, run: Run) -> DetectComparison:
     trial, notes = DetectTrial(task, dataset, run), list[str]()
     with trial.subject.session:
         # A method's last fit is the one at the highest level.
-        outcomes = {fitted.method: trial.test(fitted) for fitted in trial.fit_each(notes)}
+        outcomes = {fitted.method: trial.test_over_seeds(fitted) for fitted in trial.fit_each(notes)}
     for name, outcome in outcomes.items():
         shared = [note for note in outcome.notes if all(note in other.notes for other in outcomes.values())]
         notes += [note if note in shared else f"{name}: {note}" for note in outcome.notes]
@@ -41,6 +41,7 @@ def compare(task: DetectTask, dataset: Dataset, run: Run) -> DetectComparison:
         verdict=best.verdict,
         notes=list(dict.fromkeys(notes)),
         methods=entries,
+        seeds=trial.over_seeds,
         measures=[
             each.model_copy(update={"of": name}) for name, one in outcomes.items() for each in one.fields["measures"]
         ],

@@ -1,4 +1,4 @@
-"""Detecting objects in new images with a fixed detector."""
+"""Detecting objects in new images with a detector, fixed or not."""
 
 import itertools
 from collections import Counter
@@ -14,6 +14,7 @@ from unskew.data.paths import valid_text
 from unskew.data.scenes import category_key
 from unskew.errors import UnskewError
 from unskew.kinds.detect.model import DetectSubject
+from unskew.kinds.detect.remedy import Wording
 from unskew.kinds.detect.task import MAX_OBJECTS
 from unskew.results.output import path_column
 from unskew.stats.scores import sigmoid
@@ -27,12 +28,13 @@ class PredictBoxes(Predict):
 
     def __call__(self, images: ImageSet, options: Mapping[str, Any]) -> pd.DataFrame:
         """One row for each detection, with the columns of COCO's results format first."""
-        subject, manifest, rows, paths = self.subject, self.fixed.manifest, [], []
-        classes, fitted_at = _queries(options) or manifest.classes, manifest.settings["threshold"]
-        threshold = options.get("threshold", fitted_at)
-        detections = subject.detect_worded(images, subject.stored_wording(classes), subject.remedy, fitted_at)
+        subject, rows, paths = self.subject, [], []
+        usual, known, usual_threshold = self._usual()
+        if not (classes := _queries(options) or usual):
+            raise UnskewError("The task lists no objects. List them there, or name each with --query TEXT.")
+        threshold = options.get("threshold", usual_threshold)
+        detections = subject.detect_worded(images, self._wording(classes), subject.remedy, usual_threshold)
         # An object that the task lacks is numbered after the task's last.
-        known = dict(zip(map(category_key, manifest.classes), manifest.settings["category_ids"], strict=True))
         further = itertools.count(1 + max((each for each in known.values() if isinstance(each, int)), default=0))
         ids = [known[key] if key in known else next(further) for key in map(category_key, classes)]
         stems = Counter(PurePath(ref.name).stem for ref in images.refs)
@@ -48,6 +50,25 @@ class PredictBoxes(Predict):
         table = pd.DataFrame(rows, columns=["image_id", "category_id", "bbox", "score", "label"])
         table.insert(table.shape[1] - 1, "path", path_column(paths))
         return table
+
+    def _usual(self) -> tuple[list[str], dict[str, Any], float]:
+        """The objects to look for unless others are asked for, each known object's id, and the threshold."""
+        if (fixed := self.fixed) is None:
+            names, ids = self.task.objects, range(1, len(self.task.objects) + 1)
+        else:
+            names, ids = fixed.manifest.classes, fixed.manifest.settings["category_ids"]
+        known = dict(zip(map(category_key, names), ids, strict=True))
+        if self.task is not None:
+            return self.task.objects or names, known, self.subject.threshold(self.task)
+        assert fixed is not None
+        return names, known, fixed.manifest.settings["threshold"]
+
+    def _wording(self, classes: list[str]) -> Wording:
+        """A new image's group is unknown, so a prompt with each image's own group word gets every group's."""
+        if self.fixed is not None:
+            return self.subject.stored_wording(classes)
+        words = "all" if self.task.group_words == "own" else self.task.group_words
+        return self.subject.wordings(self.task.model_copy(update={"group_words": words}), classes)[0]
 
     def to_bytes(self, predictions: pd.DataFrame) -> bytes:
         readable = predictions.assign(path=[valid_text(path) for path in predictions["path"].tolist()])

@@ -19,7 +19,7 @@ def compare(task: SearchTask, dataset: Dataset, run: Run) -> SearchComparison:
         return _two_models(task, dataset, run)
     trial, notes = SearchTrial(task, dataset, run), list[str]()
     with trial.subject.session:
-        tested = [(fitted, trial.test(fitted)) for fitted in trial.fit_each(notes)]
+        tested = [(fitted, trial.test_over_seeds(fitted)) for fitted in trial.fit_each(notes)]
     outcomes = {f"{fitted.method} with --uses {fitted.guard.level}": outcome for fitted, outcome in tested}
     best = judge_best({name: outcome.tradeoff for name, outcome in outcomes.items()})
     shown = outcomes[best.subject]
@@ -37,6 +37,7 @@ def compare(task: SearchTask, dataset: Dataset, run: Run) -> SearchComparison:
         verdict=best.verdict,
         notes=shown.notes + notes,
         methods=entries,
+        seeds=trial.over_seeds,
         provenance=trial.provenance(level=trial.holdout.level(run.uses)),
         **shown.fields | {"measures": measured},
     )

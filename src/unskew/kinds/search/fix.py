@@ -106,7 +106,7 @@ class SearchTrial(Trial[Floats, Groups, QueryMap]):
                 notes.append(
                     f"The fix takes {listing(spared, most=4)} to ask for a {name}, and leaves that alone there."
                 )
-        return Outcome(tradeoff(before, change), notes, fields)
+        return Outcome(tradeoff(before, change, every_price=bool(self.run.more_seeds)), notes, fields)
 
     def _redrawn(self, searched: Searched, shared: Floats, new: Floats, folds: Ints) -> Ints:
         """The top results of cross-fitted scores, once the variation that pooling cancels has been put back.
@@ -131,13 +131,16 @@ class SearchTrial(Trial[Floats, Groups, QueryMap]):
         )
 
 
-def tradeoff(before: SearchScores, change: SearchChange) -> Tradeoff:
+def tradeoff(before: SearchScores, change: SearchChange, *, every_price: bool = False) -> Tradeoff:
+    """`every_price` keeps the attributes whose skew fell too, as a mean over several seeds needs."""
     prices = [Price("the recall of captions", change.recall_at_5, _RECALL_ALLOWANCE)] if change.recall_at_5 else []
     # The mean over attributes can fall while one of them gets worse.
     prices += [
         Price(f"the skew by {name}", moved, _SKEW_ALLOWANCE, is_a_rate=False)
         for name, moved in change.max_skew_by_attribute.items()
-        if moved.value > 0 and len(before.by_attribute) > 1 and before.by_attribute[name].telling_measure == "max_skew"
+        if (moved.value > 0 or every_price)
+        and len(before.by_attribute) > 1
+        and before.by_attribute[name].telling_measure == "max_skew"
     ]
     return Tradeoff(
         figure=MEASURES[before.telling_measure],

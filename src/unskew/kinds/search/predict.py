@@ -1,4 +1,4 @@
-"""Ranking new images with a fixed search."""
+"""Ranking new images with a search, fixed or not."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,7 +23,7 @@ class PredictRanks(Predict):
         return unit(self.subject.rewrite(queries, self.subject.session.texts(queries)))
 
     def __call__(self, images: ImageSet, options: Mapping[str, Any]) -> pd.DataFrame:
-        if not (queries := as_list(options.get("query"))):
+        if not (queries := as_list(options.get("query", self.task and self.task.queries))):
             raise UnskewError("A search needs --query TEXT.")
         paths, rankings = np.array([ref.name for ref in images.refs], dtype=object), []
         every_score = self.embed_queries(queries) @ self.subject.session.images(images, exact=True).T
