@@ -53,7 +53,7 @@ def test_pictures_point_at_the_users_files_unless_embedded(hostile_result, tmp_p
     assert (tmp_path / "out" / unquote(source)).is_file()
     (embedded,) = Tags(hostile_result.to_html(embed_images=True)).sources()
     assert embedded.startswith("data:image/jpeg")
-    assert "base64" not in hostile_result._repr_html_()
+    assert "base64" in hostile_result._repr_html_()
 
 
 @given(st.lists(st.floats(-1e6, 1e6).map(lambda x: round(x, 6)), min_size=1, max_size=5))

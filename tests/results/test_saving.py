@@ -53,7 +53,13 @@ def test_an_untouched_result_is_replaced_even_if_copied_or_partly_deleted(audit,
     copy = shutil.copytree(tmp_path / "out", tmp_path / "copy", copy_function=shutil.copy)
     (copy / "report.html").unlink()
     audit(output=copy, limit=8)
-    assert sorted(file.name for file in copy.iterdir()) == ["report.html", "result.json", "samples.csv"]
+    assert sorted(file.name for file in copy.iterdir()) == [
+        "figures",
+        "report.html",
+        "result.json",
+        "samples.csv",
+        "tables",
+    ]
     assert len(unskew.load(copy).samples) == 8
 
 

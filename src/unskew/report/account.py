@@ -46,7 +46,13 @@ def account_sections(account: Account) -> list[Section]:
         "Left out": [_Folded(entry) for entry in account.left_out] or "Nothing",
         "Understood": account.remarks,
     }
-    return [Section("What was read", parts=[Facts({name: lines for name, lines in facts.items() if lines})])]
+    return [
+        Section(
+            "What was read",
+            parts=[Facts({name: lines for name, lines in facts.items() if lines})],
+            folded=not account.left_out,
+        )
+    ]
 
 
 def _source(source: Source) -> str:

@@ -2,26 +2,27 @@
 
 import base64
 import io
+import itertools
 import os
+import re
+from functools import cache
 from pathlib import Path
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from unskew.data.images import ImageRef
 from unskew.data.paths import on_disk, valid_text
 from unskew.errors import UnskewError
-from unskew.report.parts import Report
+from unskew.report.parts import Gallery, Grid, Report, Section
 
 _THUMBNAIL = (360, 360)
+_CODE = re.compile(r"`([^`]+)`")
 
 
-def render(report: Report, folder: Path | None, *, embed_images: bool) -> str:
-    def picture(image: ImageRef) -> str | None:
-        if embed_images:
-            return embedded_image(image)
-        return file_link(on_disk(image.file), folder) if image.file and folder else None
-
+@cache
+def templates() -> Environment:
     environment = Environment(
         loader=PackageLoader("unskew.report"),
         autoescape=True,
@@ -29,12 +30,57 @@ def render(report: Report, folder: Path | None, *, embed_images: bool) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    # An image's name is an absolute path where the data gives one.
-    environment.globals |= {
-        "picture": picture,
-        "named": lambda name: Path(name).name if Path(name).is_absolute() else name,
-    }
-    return valid_text(environment.get_template("report.html").render(report=report))
+    environment.filters["prose"] = _prose
+    return environment
+
+
+def render(report: Report, folder: Path | None, *, embed_images: bool) -> str:
+    page = templates().get_template("report.html")
+    return valid_text(page.render(report=report, pictures=_Pictures(folder, embed_images), ids=itertools.count()))
+
+
+class _Pictures:
+    """Where the page finds each example image, and what it says of those that it may not find."""
+
+    def __init__(self, folder: Path | None, embed: bool) -> None:
+        self._folder, self._embed = folder, embed
+        self._found: dict[int, tuple[ImageRef, str | None]] = {}
+
+    def source(self, image: ImageRef) -> str | None:
+        if id(image) not in self._found:
+            self._found[id(image)] = image, self._look_up(image)  # holding the image keeps its id from being reused
+        return self._found[id(image)][1]
+
+    def _look_up(self, image: ImageRef) -> str | None:
+        if self._embed:
+            return embedded_image(image)
+        file = on_disk(image.file) if image.file else None
+        return file_link(file, self._folder) if file and self._folder and os.path.isfile(file) else None  # noqa: PTH113
+
+    @staticmethod
+    def name(image: ImageRef) -> str:
+        """An image's name is an absolute path where the data gives one."""
+        return Path(image.name).name if Path(image.name).is_absolute() else image.name
+
+    def explanation(self, section: Section) -> str:
+        examples = [each for part in section.parts if isinstance(part, Gallery) for each in part.examples]
+        grids = (part for part in section.parts if isinstance(part, Grid))
+        examples += [each for grid in grids for _, row in grid.shown_rows for cell in row for each in cell.examples]
+        sources = [self.source(each.image) for each in examples]
+        linked = (
+            "Pictures are links to the image files, which may be private, so they are missing on another machine or "
+            "if the report is moved alone. Run with `--embed-images` for a report that holds them."
+        )
+        absent = "A name stands in for each image that was not at hand, as with embeddings or a loaded result." + (
+            "" if self._embed else " Images inside shards or in memory are shown only with `--embed-images`."
+        )
+        return " ".join([linked] * (any(sources) and not self._embed) + [absent] * (not all(sources)))
+
+
+def _prose(text: str) -> Markup:
+    """Sentences in which `this` is set as code. Everything else stays text."""
+    pieces = _CODE.split(text)
+    return Markup().join(Markup("<code>{}</code>").format(each) if at % 2 else each for at, each in enumerate(pieces))
 
 
 def file_link(file: Path, folder: Path) -> str:

@@ -1,13 +1,17 @@
-"""The parts that reports are made of. The page draws them all; the terminal draws the tables."""
+"""The parts that reports are made of. The page, the terminal and the exported tables and figures all come from them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from functools import cached_property
+from typing import ClassVar, Literal, NamedTuple
 
 from unskew.arrays import Floats
 from unskew.data.images import ImageRef
 from unskew.stats.intervals import Interval
+
+Tone = Literal["bad", "good", "plain"]
+_MOST_GRID_COLUMNS, _MOST_GRID_CELLS = 24, 200
 
 
 @dataclass(frozen=True)
@@ -37,17 +41,32 @@ class Axis:
 FULL_RANGE = Axis([0, 0.25, 0.5, 0.75, 1], as_percent=True)
 
 
+class Key(NamedTuple):
+    """One entry of a legend."""
+
+    name: str
+    style: int
+    """The number of a colour and shape. Style 0 is grey, so that "Before" looks the same in every chart."""
+    drawn: Literal["solid", "hollow", "dashed"] = "solid"
+
+
 @dataclass(frozen=True)
 class Cell:
+    """Write figures with `report.wording`, whose texts keep their numbers for the exported tables."""
+
     text: str
     aside: str = ""
-    """Smaller, beside or below the text: an interval or a warning."""
+    """Smaller, beside or below the text: the figure's interval or a warning."""
+    more: Mapping[str, float | str | None] = field(default_factory=dict)
+    """Further columns for the exported table alone, such as the counts behind a rate."""
 
 
 @dataclass(frozen=True)
 class Mark:
     value: float
     interval: Interval | None = None
+    before: float | None = None
+    """The same figure before a fix, drawn hollow on the same line."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +75,8 @@ class Row:
     marks: Sequence[Mark | None] = ()
     """One for each of the table's series."""
     strong: bool = False
+    folded: bool = False
+    """Kept out of sight until the reader asks for it, and out of the terminal."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +90,30 @@ class Table:
     """Put each interval below its figure, as a table with a plot does, to fit more columns."""
     in_terminal: int = 20
     """How many of its rows the terminal shows."""
+    title: str = ""
+    """Tells it from the section's other tables, on the page and in its files' names."""
+    folded_as: str = ""
+    """What the folded rows have in common, to follow "12 more: "."""
+    in_page: int = 200
+    """How many of its rows the page holds, folded or not. The exported table has them all."""
+
+    @property
+    def first_series(self) -> int:
+        return int("Before" not in self.series[:1])
+
+    @cached_property
+    def keys(self) -> list[Key]:
+        hollow = any(mark and mark.before is not None for row in self.rows for mark in row.marks)
+        named = [Key(name, style) for style, name in enumerate(self.series, self.first_series)]
+        return named + [Key("hollow: before", 0, "hollow")] * hollow
+
+    @property
+    def open_rows(self) -> list[Row]:
+        return [row for row in self.rows if not row.folded][: self.in_page]
+
+    @property
+    def folded_rows(self) -> list[Row]:
+        return [row for row in self.rows if row.folded][: self.in_page - len(self.open_rows)]
 
 
 @dataclass(frozen=True)
@@ -77,6 +122,8 @@ class Line:
     x: Sequence[float]
     y: Sequence[float]
     intervals: Sequence[Interval] = ()
+    dashed: bool = False
+    """For a control, which takes the colour of the line before it."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +136,15 @@ class LineChart:
     y: Axis
     marked: tuple[float, str] | None = None
     """A place on the x axis to point out, and its label."""
+    y_label: str = ""
+
+    @cached_property
+    def keys(self) -> list[Key]:
+        keys: list[Key] = []
+        for line in self.lines:
+            style = keys[-1].style + (not line.dashed) if keys else int(line.name != "Before")
+            keys.append(Key(line.name, style, "dashed" if line.dashed else "solid"))
+        return keys
 
     @classmethod
     def of(
@@ -100,11 +156,13 @@ class LineChart:
         as_percent: bool = False,
         from_zero: bool = False,
         marked: tuple[float, str] | None = None,
+        y_label: str = "",
     ) -> "LineChart":
         xs = [x for line in lines for x in line.x]
         ys = [y for line in lines for y in (*line.y, *(end for ends in line.intervals for end in ends))]
         x_axis = Axis.covering(xs, whole=all(float(x).is_integer() for x in xs))
-        return cls(title, x_label, lines, x_axis, Axis.covering(ys + [0] * from_zero, as_percent=as_percent), marked)
+        y_axis = Axis.covering(ys + [0] * from_zero, as_percent=as_percent)
+        return cls(title, x_label, lines, x_axis, y_axis, marked, y_label)
 
 
 @dataclass(frozen=True)
@@ -137,13 +195,56 @@ class HeatMap:
     title: str
     rows: dict[str, list[tuple[float, bool]]]
     """For each layer, each head's effect and whether it is exact."""
+    legend: tuple[str, str] = "widens the gap", "narrows it"
+    """What a negative and a positive effect mean."""
 
     @property
     def reach(self) -> float:
         return max(abs(value) for row in self.rows.values() for value, _ in row) or 1.0
 
 
-Part = Table | LineChart | Gallery | Facts | HeatMap
+@dataclass(frozen=True)
+class GridCell:
+    cell: Cell
+    shade: float | None
+    """From 0 to 1, where darker is worse. None where nothing was measured."""
+    detail: str = ""
+    """Shown above the examples when the cell is opened."""
+    examples: Sequence[Example] = ()
+    faint: bool = False
+    """Set where the figure rests on too few images."""
+    strong: bool = False
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A heatmap whose cells open. The rows that matter most come first."""
+
+    part: ClassVar = "grid"
+    title: str
+    row_name: str
+    columns: Sequence[str]
+    rows: Mapping[str, Sequence[GridCell]]
+    legend: tuple[str, str]
+    """What the lightest and the darkest shade stand for."""
+    in_page: int = 20
+
+    @property
+    def shown_columns(self) -> Sequence[str]:
+        return self.columns[:_MOST_GRID_COLUMNS]
+
+    @property
+    def shown_rows(self) -> list[tuple[str, Sequence[GridCell]]]:
+        width = len(self.shown_columns)
+        names = list(self.rows)[: min(self.in_page, _MOST_GRID_CELLS // max(width, 1))]
+        return [(name, self.rows[name][:width]) for name in names]
+
+    def as_table(self) -> Table:
+        rows = [Row([Cell(name), *(each.cell for each in cells)]) for name, cells in self.rows.items()]
+        return Table([self.row_name, *self.columns], rows, title=self.title)
+
+
+Part = Table | LineChart | Gallery | Facts | HeatMap | Grid
 
 
 @dataclass(frozen=True)
@@ -151,6 +252,28 @@ class Section:
     title: str
     text: str = ""
     parts: Sequence[Part] = field(default_factory=list)
+    folded: bool = False
+    """Closed on the page until the reader opens it."""
+
+
+@dataclass(frozen=True)
+class Command:
+    """A line for a POSIX shell."""
+
+    line: str
+    blanks: Sequence[str] = ()
+    """The words in it, such as DATA, that the reader must replace."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """One of the questions that a report opens with. The terminal leaves out `text`, so `headline` stands alone."""
+
+    question: str
+    headline: str
+    text: str = ""
+    tone: Tone = "plain"
+    command: Command | None = None
 
 
 @dataclass(frozen=True)
@@ -166,3 +289,4 @@ class Report:
     """The account of the inputs in a few lines. The page has it as a section."""
     checks: Sequence[tuple[str, bool]]
     """Each release check in words, and whether it passed."""
+    answers: Sequence[Answer] = ()

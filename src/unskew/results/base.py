@@ -1,9 +1,10 @@
 """What every result has: provenance, notes, a table of samples, and a folder to be saved in."""
 
 import html
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any, ClassVar, Literal, Self
 
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf
@@ -11,16 +12,19 @@ from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 from unskew.data.account import Account
 from unskew.data.paths import user_path
 from unskew.options import Decision
+from unskew.report import exports
 from unskew.report.account import account_lines, account_sections
 from unskew.report.html import render
-from unskew.report.parts import Cell, Example, Gallery, Report, Row, Section, Table
+from unskew.report.parts import Answer, Cell, Command, Example, Gallery, Report, Row, Section, Table
+from unskew.results import answers, commands
 from unskew.results.fixed import FixedModel
 from unskew.results.measured import Measured, measure_sections
-from unskew.results.output import REPORT, RESULT, SAMPLES, csv_bytes, write_folder
+from unskew.results.output import FIGURES, REPORT, RESULT, SAMPLES, TABLES, csv_bytes, write_folder
 from unskew.results.portable import portable
 from unskew.results.records import Check, FitReport, Provenance, provenance_section
 
 _TITLES = {"audit": "Bias audit", "fix": "Bias fix", "trace": "Bias trace", "compare": "Comparison"}
+_TABLE_DIGITS = 12
 
 
 class Result(BaseModel):
@@ -39,13 +43,34 @@ class Result(BaseModel):
     account: Account = Field(default_factory=Account)
     samples: InstanceOf[pd.DataFrame] = Field(default_factory=pd.DataFrame, exclude=True, repr=False)
     examples: dict[str, list[InstanceOf[Example]]] = Field(default={}, exclude=True, repr=False)
+    folder: Path | None = Field(default=None, exclude=True, repr=False)
+    """Where a verb saved it, or where it was loaded from."""
+    typed: InstanceOf[commands.Typed] | None = Field(default=None, exclude=True, repr=False)
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Each table of the report, by name. Rates are fractions, and an interval's ends have columns of their own."""
+        return {name: exports.frame(table) for name, table in exports.tables(portable(self).report()).items()}
+
+    @property
+    def latex(self) -> dict[str, str]:
+        """Each table of the report as a LaTeX tabular, under the names of `tables`. It needs the booktabs package."""
+        return {name: exports.latex(table) for name, table in exports.tables(portable(self).report()).items()}
+
+    @property
+    def figures(self) -> dict[str, exports.Svg]:
+        """Each chart, plotted table and heatmap of the report, by name, as the text of a standalone SVG file."""
+        return exports.figures(portable(self).report())
 
     def save(self, folder: str | PathLike[str], *, embed_images: bool = False) -> None:
-        """Write result.json, samples.csv, report.html and, after a fix, the model."""
-        folder, shown = user_path(folder), portable(self)
+        """Write result.json, samples.csv, report.html, the tables and figures and, after a fix, the model."""
+        folder = user_path(folder)
+        shown = portable(self).model_copy(update={"folder": folder})
+        report = shown.report()
         files = {
             SAMPLES: csv_bytes(shown.samples),
-            REPORT: shown.to_html(folder, embed_images=embed_images).encode(),
+            REPORT: render(report, folder, embed_images=embed_images).encode(),
+            **_exported_files(report),
             **self.model_files(folder),
             RESULT: shown.model_dump_json().encode(),
         }
@@ -60,7 +85,26 @@ class Result(BaseModel):
         """Print the tables and the verdict, as the command does, and where in `folder` the report lies."""
         from unskew.report.terminal import show
 
-        show(self.report(), Path(folder) / REPORT)
+        # The terminal is this machine's own, so its commands name the paths as they were typed.
+        typed = commands.Typed(self.typed.arguments if self.typed else self.provenance.arguments, in_full=True)
+        show(self.model_copy(update={"typed": typed, "folder": Path(folder)}).report(), Path(folder) / REPORT)
+
+    def with_arguments(self, given: Mapping[str, Any]) -> Self:
+        """A copy that remembers the verb's arguments, so that its report can offer the next command."""
+        typed = commands.Typed.of(given)
+        source = self.provenance.model_copy(update={"arguments": typed.portable()})
+        folder = given.get("output") and user_path(given["output"])
+        return self.model_copy(update={"typed": typed, "provenance": source, "folder": folder})
+
+    def command(self, verb: str, *words: str, keep: Sequence[str] = (), **options: str | None) -> Command:
+        """A command on this run's task, data and model, and the options named in `keep`, with a new output folder.
+
+        `options` add to those or replace them, and None removes one. `words` stand in place of the task and its
+        options. The value `commands.THIS_FOLDER` stands for the result's folder, and `commands.BLANK` for a word that
+        the reader fills in.
+        """
+        typed = self.typed if self.typed and self.typed.in_full else commands.Typed(self.provenance.arguments)
+        return typed.command(verb, words, keep, options, self.folder)
 
     def report(self) -> Report:
         """The parts that the page and the terminal are drawn from."""
@@ -81,7 +125,12 @@ class Result(BaseModel):
             ],
             account=account_lines(self.account),
             checks=checks,
+            answers=self.own_answers(),
         )
+
+    def own_answers(self) -> list[Answer]:
+        """What the first screen says: whether there is bias, against whom, and what to do next."""
+        return []
 
     def own_sections(self) -> list[Section]:
         """The sections of the report that are particular to this verb and kind."""
@@ -103,8 +152,17 @@ class Result(BaseModel):
 
     def _repr_html_(self) -> str:
         # A frame keeps the report's styles away from the notebook's.
-        page = html.escape(self.to_html())
+        # It cannot follow a link to a file, so the pictures go in as pixels.
+        page = html.escape(self.to_html(embed_images=True))
         return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:760px;border:0"></iframe>'
+
+
+def _exported_files(report: Report) -> dict[str, bytes]:
+    files = {f"{FIGURES}/{name}.svg": figure.encode() for name, figure in exports.figures(report).items()}
+    for name, table in exports.tables(report).items():
+        files[f"{TABLES}/{name}.csv"] = csv_bytes(exports.frame(table), _TABLE_DIGITS)
+        files[f"{TABLES}/{name}.tex"] = exports.latex(table).encode()
+    return files
 
 
 class CheckedResult(Result):
@@ -128,9 +186,34 @@ class FixResult(CheckedResult):
     """Whether the fix is better than the unfixed model. None in a result that was stored without one."""
     fit: FitReport
     model: InstanceOf[FixedModel] = Field(exclude=True, repr=False)
+    inputs_kept: ClassVar[Sequence[str]] = ()
+    """The kind's own options that a following `compare` repeats."""
 
     def model_files(self, folder: Path | None = None) -> dict[str, bytes]:
         return self.model.files(folder)
+
+    def own_answers(self) -> list[Answer]:
+        return self.fix_answers()
+
+    def fix_answers(self, gain: str = "", remains: Answer | None = None, price: Answer | None = None) -> list[Answer]:
+        """Whether to use the fix, what remains, its price, and the next step. `gain` is a sentence on what it did."""
+        return [answers.use_fix(self.decision, gain), *filter(None, [remains, price]), self.next_answer()]
+
+    def next_answer(self) -> Answer:
+        if not self.passed:
+            text = "This fix misses a bound that you set, so see whether another method keeps to it."
+            return answers.next_step("Compare the methods", text, self.command("compare", keep=self.inputs_kept))
+        if self.decision == "better":
+            return answers.next_step("Apply it to new images", command=self.use_command())
+        if self.decision == "untested":
+            test = self.command("audit", model=commands.THIS_FOLDER, data=commands.BLANK, read=None)
+            return answers.next_step("Test it on labelled images", "They must be ones that the fit did not see.", test)
+        text = "Keep the unfixed model for now."
+        return answers.next_step("Compare the methods", text, self.command("compare", keep=self.inputs_kept))
+
+    def use_command(self) -> Command:
+        """The command that applies the fix."""
+        return self.command("predict", commands.THIS_FOLDER, commands.BLANK, output="predictions.csv")
 
     def cross_fitting_text(self) -> str:
         """What a reader must know of a gap between groups that was measured without a test split."""
@@ -148,3 +231,6 @@ class CompareResult(Result):
     verb: Literal["compare"] = "compare"
     decision: Decision | None = None
     """On the second model, or on the best of the methods once it is allowed for how many were tried."""
+
+    def own_answers(self) -> list[Answer]:
+        return [answers.use_best(self.decision)] if self.decision else []

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pydantic import BaseModel
 
 from unskew.report.parts import Cell, Row, Section, Table
-from unskew.report.wording import NO_VALUE
+from unskew.report.wording import NO_VALUE, Written
 from unskew.stats.intervals import Interval
 
 
@@ -74,5 +74,5 @@ def _cell(figure: Figure, *, signed: bool) -> Cell:
 
     if figure.value is None:
         return Cell(NO_VALUE, figure.why)
-    aside = " to ".join(map(spell, figure.interval)) if figure.interval else f"no interval: {figure.why}"
-    return Cell(spell(figure.value), aside)
+    span = figure.interval and Written(" to ".join(map(spell, figure.interval)), interval=figure.interval)
+    return Cell(Written(spell(figure.value), figure.value), span or f"no interval: {figure.why}")

@@ -22,6 +22,7 @@ from unskew.results.replacing import file_digest, is_replaceable, record_of, req
 RESULT, SAMPLES, REPORT = "result.json", "samples.csv", "report.html"
 MODEL, WEIGHTS = "model.json", "weights.safetensors"
 FILES = RESULT, SAMPLES, REPORT, MODEL, WEIGHTS
+TABLES, FIGURES = "tables", "figures"
 
 _log = logging.getLogger("unskew")
 
@@ -30,6 +31,7 @@ _DIGESTS, _BLANK_DIGEST = "sha256", "0" * 64
 _ONE_MOMENT_SECONDS = 0.1
 _STREAM_FOLDERS = Path("/dev"), Path("/dev/fd")
 _STAGING_PREFIX = ".unskew-"
+_EXPORTED = re.compile(rf"({TABLES}|{FIGURES})/[a-z0-9-]+\.(csv|tex|svg)")
 _FORMULA = re.compile(r"(?![+-]?\d+(\.\d+)?$)\s*[=+\-@]|[\t\r]")
 
 
@@ -38,8 +40,11 @@ def check_folder(folder: Path, verb: str, inputs: Iterable[object] = ()) -> None
     folder = user_path(folder)
     if folder.exists() and not folder.is_dir():
         raise UnskewError(f"{folder} is a file. Give a folder for the output.")
-    present = [folder / name for name in FILES if (folder / name).exists()]
+    for inner in (folder / TABLES, folder / FIGURES):
+        if inner.is_symlink() or inner.is_file():
+            raise UnskewError(f"{inner} is a file or a link, where a result keeps a folder. Choose another folder.")
     earlier = _earlier_result(folder)
+    present = [folder / name for name in (*FILES, *_exported(earlier)) if (folder / name).exists()]
     if present and earlier is None:
         raise UnskewError(f"{present[0]} was not written by unskew, or has been edited. Choose another output folder.")
     if earlier is not None:
@@ -49,7 +54,7 @@ def check_folder(folder: Path, verb: str, inputs: Iterable[object] = ()) -> None
             raise UnskewError(f"{theirs[0]} was not written by unskew. Choose another output folder.")
         replaced = [file for file in present if verb == "fix" or file.name not in _MODEL_FILES]
         require_not_inputs(replaced, inputs)
-        if edited := _edited(replaced, earlier):
+        if edited := _edited(folder, replaced, earlier):
             raise UnskewError(
                 f"{edited[0]} has changed since unskew wrote it, and is not replaced. Choose another output folder, "
                 "or move the earlier result away."
@@ -60,9 +65,14 @@ def check_folder(folder: Path, verb: str, inputs: Iterable[object] = ()) -> None
 def write_folder(folder: Path, verb: str, files: Mapping[str, bytes], inputs: Iterable[object] = ()) -> None:
     """Write a result's files, with the hash of each added to result.json."""
     check_folder(folder, verb, inputs)
-    if (earlier := _earlier_result(folder)) is not None and _DIGESTS not in earlier:
+    ours = _exported(earlier := _earlier_result(folder))
+    for name in files:
+        # The names of tables and figures are known only now.
+        if name not in (*FILES, *ours) and (file := folder / name).exists():
+            raise UnskewError(f"{file} was not written by unskew. Move it, or choose another output folder.")
+    if earlier is not None and _DIGESTS not in earlier:
         _keep_copies([folder / name for name in files if (folder / name).exists()])
-    _write_together(folder, {**files, RESULT: _sealed(files)})
+    _write_together(folder, {**files, RESULT: _sealed(files)}, remove=[name for name in ours if name not in files])
 
 
 def check_file(path: Path, is_ours: Callable[[bytes], bool], *, overwrite: bool) -> None:
@@ -127,13 +137,13 @@ def path_column(paths: list[str]) -> "pd.Series[Any]":
     return pd.Series(paths, dtype=None if all(valid_text(path) == path for path in paths) else object)
 
 
-def csv_bytes(frame: pd.DataFrame) -> bytes:
+def csv_bytes(frame: pd.DataFrame, digits: int = 6) -> bytes:
     """CSV in which no cell is a formula to a spreadsheet."""
-
+    style = f".{digits}g"
     safe = frame.rename(columns=dict(zip(frame.columns, _as_text(pd.Series(frame.columns), "'"), strict=True)))
     for column in safe.columns:
         if pd.api.types.is_float_dtype(safe[column]):  # pandas' own formatting is far slower
-            safe[column] = ["" if isnan(value) else f"{value:.6g}" for value in safe[column].tolist()]
+            safe[column] = ["" if isnan(value) else format(value, style) for value in safe[column].tolist()]
         elif not pd.api.types.is_numeric_dtype(safe[column]):
             safe[column] = _as_text(safe[column], "./" if column == "path" else "'")  # a path stays a path
     return valid_text(safe.to_csv(index=False, lineterminator="\n")).encode()
@@ -155,6 +165,12 @@ def _earlier_result(folder: Path) -> dict[str, Any] | None:
         return None
 
 
+def _exported(earlier: Mapping[str, Any] | None) -> list[str]:
+    """The tables and figures that an earlier result wrote. No other name in its record is followed."""
+    digests = earlier and earlier.get(_DIGESTS)
+    return list(filter(_EXPORTED.fullmatch, digests)) if isinstance(digests, dict) else []
+
+
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
@@ -167,7 +183,7 @@ def _sealed(files: Mapping[str, bytes]) -> bytes:
     return before + _digest(blank).encode() + after
 
 
-def _edited(files: list[Path], earlier: Mapping[str, Any]) -> list[Path]:
+def _edited(folder: Path, files: list[Path], earlier: Mapping[str, Any]) -> list[Path]:
     """Those of a result's files that are no longer as they were written."""
     if not isinstance(digests := earlier.get(_DIGESTS), dict):
         # Releases up to 0.2.1 kept no hashes, but wrote all the files in one moment.
@@ -179,7 +195,8 @@ def _edited(files: list[Path], earlier: Mapping[str, Any]) -> list[Path]:
             return file_digest(file)
         return _digest(file.read_bytes().replace(str(digests.get(RESULT)).encode(), _BLANK_DIGEST.encode()))
 
-    return [file for file in files if not file.is_file() or now(file) != digests.get(file.name)]
+    recorded = {folder / name: digest for name, digest in digests.items()}
+    return [file for file in files if not file.is_file() or now(file) != recorded.get(file)]
 
 
 def _keep_copies(files: list[Path]) -> None:
@@ -193,15 +210,18 @@ def _keep_copies(files: list[Path]) -> None:
     _log.warning("The result in %s came from an earlier release. A copy of it is kept in %s.", folder, kept)
 
 
-def _write_together(folder: Path, files: Mapping[str, bytes]) -> None:
+def _write_together(folder: Path, files: Mapping[str, bytes], remove: Iterable[str] = ()) -> None:
     """A full disk stops this before any earlier file is touched."""
     with _explained(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=folder) as staging:
-            for name, content in files.items():
-                Path(staging, name).write_bytes(content)
-            for name in files:
-                Path(staging, name).replace(folder / name)
+            for index, (name, content) in enumerate(files.items()):
+                Path(staging, str(index)).write_bytes(content)
+                (folder / name).parent.mkdir(exist_ok=True)
+            for name in remove:
+                (folder / name).unlink(missing_ok=True)
+            for index, name in enumerate(files):
+                Path(staging, str(index)).replace(folder / name)
 
 
 @contextmanager

@@ -45,6 +45,13 @@ def portable(stored: Stored) -> Stored:
     return copy
 
 
+def portable_argument(typed: str) -> str | None:
+    """An argument of a command as another person may see it, or None if it would not work without its absolute path."""
+    here = Path.cwd()
+    below = typed if here == here.parent else re.sub(rf"(?<![^=:]){re.escape(f'{here}{os.sep}')}", f".{os.sep}", typed)
+    return None if _ROOT.search(below) else below
+
+
 def _split_at_folders(text: str, is_folder: Callable[[str], bool]) -> list[str]:
     """Every second piece is the folders of an absolute path. Only the disk tells one from a class such as /m/01g317."""
     pieces, done = [], 0

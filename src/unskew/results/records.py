@@ -37,6 +37,8 @@ class Provenance(BaseModel):
     device: str | None = None
     precision: str | None = None
     images_in_float32: int | None = None
+    arguments: dict[str, list[str | None]] = {}
+    """The task and the options that name inputs, as they were given. None stands for one that cannot be passed on."""
     versions: dict[str, str]
     created: str
 
@@ -112,7 +114,7 @@ def fit_section(fit: FitReport) -> Section:
         "Settings": ", ".join(f"{name} = {value}" for name, value in fit.settings.items()),
     }
     charts = _training_charts(fit.curves, fit.chosen_epoch)
-    return Section("How the fix was made", text, [*charts, Facts({k: v for k, v in facts.items() if v})])
+    return Section("How the fix was made", text, [*charts, Facts({k: v for k, v in facts.items() if v})], folded=True)
 
 
 def provenance_section(source: Provenance) -> Section:
@@ -135,4 +137,4 @@ def provenance_section(source: Provenance) -> Section:
         "Versions": ", ".join(f"{name} {version}" for name, version in source.versions.items()),
         "Created": source.created,
     }
-    return Section("Provenance", parts=[Facts({name: value for name, value in facts.items() if value})])
+    return Section("Provenance", parts=[Facts({name: value for name, value in facts.items() if value})], folded=True)
