@@ -17,7 +17,7 @@ def test_from_a_table_to_labels(command, model, table, tmp_path):
     assert command("predict", out / "fix", table.parent / "images", "-o", out / "labels.csv")[0] == 0
     labels = pd.read_csv(out / "labels.csv")
     assert (list(labels.columns[:2]), len(labels)) == (["path", "label"], 48)
-    assert {"report.html", "result.json", "samples.csv"} == {path.name for path in (out / "audit").iterdir()}
+    assert {"report.html", "result.json", "samples.csv"} == {path.name for path in (out / "audit").glob("*.*")}
 
 
 @pytest.mark.parametrize(

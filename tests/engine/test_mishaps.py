@@ -77,7 +77,7 @@ def test_two_runs_share_one_cache_while_a_third_party_clears_it(audit, undisturb
 def test_a_full_disk_is_named_and_leaves_the_earlier_output_whole(full, audit, command, tmp_path):
     out = tmp_path / "out"
     assert command(*audit, out, *["--limit", "8"] * (full == "cache"))[0] == 0
-    before = {path.name: path.read_bytes() for path in out.iterdir()}
+    before = {path.name: path.read_bytes() for path in out.rglob("*.*")}
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (9000, limits[1]))
     try:
@@ -86,7 +86,7 @@ def test_a_full_disk_is_named_and_leaves_the_earlier_output_whole(full, audit, c
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
     assert status == 1 and ("Free some space" if full == "cache" else "cannot be written to") in printed
-    assert {path.name: path.read_bytes() for path in out.iterdir()} == before
+    assert {path.name: path.read_bytes() for path in out.rglob("*.*")} == before
     assert command(*audit, out)[0] == 0
 
 
