@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from unskew.arrays import UNKNOWN, Ints
-from unskew.data import captions
+from unskew.arrays import Ints
 from unskew.data.annotated import objects_to_draft
 from unskew.data.dataset import Dataset
 from unskew.data.framing import Framing
+from unskew.data.grouping import groups_of, reasons_for_no_group
 from unskew.data.images import ImageSet
+from unskew.data.objects import account_for_categories, presence, require_annotated
 from unskew.data.sampling import balanced_sample
 from unskew.data.scenes import Category, Scene, category_key
 from unskew.engine.reading import read_images
-from unskew.errors import UnskewError, did_you_mean, listing
+from unskew.errors import UnskewError, listing
 from unskew.kinds.detect.average_precision import TrueBoxes
 from unskew.kinds.detect.task import MAX_OBJECTS, DetectTask
 from unskew.stats.bias_vl import Truth
@@ -39,20 +40,8 @@ class Objects:
 
     @classmethod
     def choose(cls, task: DetectTask, dataset: Dataset) -> "Objects":
-        if dataset.scenes is None:
-            raise UnskewError(
-                f"{dataset.table.origin} has no boxes, and names no image that is annotated beside it. A detection "
-                "task needs COCO, LVIS, VOC, YOLO, CVAT, Label Studio or Open Images annotations."
-            )
-        known = dataset.categories
         names = task.objects or objects_to_draft(dataset)
-        if unknown := [name for name in names if category_key(name) not in known]:
-            annotated = [category.name for category in known.values()]
-            raise UnskewError(
-                f"{dataset.table.origin} does not annotate {listing(unknown)}, so a false detection could not be told "
-                f"from a true one.{did_you_mean(unknown[0], annotated)} It has {listing(annotated)}. Correct the "
-                "task's objects."
-            )
+        require_annotated(dataset, names)
         mask = category_key(task.mask)
         if task.min_count:
             rows = dataset.split("train") or dataset
@@ -66,11 +55,8 @@ class Objects:
             raise UnskewError(
                 f"The data has {len(names):,} categories, past the limit of {MAX_OBJECTS:,}. List objects."
             )
-        if len(chosen := {category_key(name) for name in names}) < len(names):
-            raise UnskewError("The task's objects name one category twice, in spellings that differ. Keep one.")
-        others = (category.name for key, category in known.items() if key not in chosen)
-        dataset.account.leave_out("category", "it is not among the task's objects, or falls short of min_count", others)
-        return cls(list(names), [known[category_key(name)] for name in names], scored)
+        account_for_categories(dataset, names, "it is not among the task's objects, or falls short of min_count")
+        return cls(list(names), [dataset.categories[category_key(name)] for name in names], scored)
 
     @classmethod
     def listed(cls, task: DetectTask) -> "Objects":
@@ -91,24 +77,10 @@ class Objects:
 
 def read_groups(task: DetectTask, rows: Dataset) -> Ints:
     """Each image's group, or a negative number that says why it has none."""
-    scenes = rows.scenes or []
-    if _has_column(task, rows) or not any(scene.captions for scene in scenes):
-        if not _has_column(task, rows) and not task.source(task.attribute).column:
-            raise UnskewError(
-                f"{rows.table.origin} has neither captions nor a column {task.attribute!r}. Put a table in "
-                f"{rows.root} with the columns 'path' and either 'caption' or {task.attribute!r}."
-            )
-        groups = rows.labels(task, task.attribute)
-    else:
-        groups = captions.groups_from_captions([scene.captions for scene in scenes], task.words)
+    scenes, groups = rows.scenes or [], groups_of(task, rows, task.attribute)
     if task.require_mask:
         groups[(groups >= 0) & ~np.array([scene.has(category_key(task.mask)) for scene in scenes])] = _NO_SUBJECT
     return groups
-
-
-def _has_column(task: DetectTask, rows: Dataset) -> bool:
-    source = task.source(task.attribute)
-    return source.labelled and bool(source.column or rows.table.find(task.attribute))
 
 
 @dataclass(frozen=True)
@@ -133,12 +105,7 @@ class Scenes:
         groups = read_groups(task, rows)
         grouped = np.flatnonzero(groups >= 0)
         chosen = grouped[balanced_sample(groups[grouped], run.limit, run.seed)]
-        reasons = {
-            f"no {task.attribute} is given" if _has_column(task, rows) else "no caption has a group's word": UNKNOWN,
-            "the captions have words of several groups": captions.SEVERAL_GROUPS,
-            "there is no caption": captions.NO_CAPTION,
-            f"no {task.mask} is annotated": _NO_SUBJECT,
-        }
+        reasons = reasons_for_no_group(task, rows, task.attribute) | {f"no {task.mask} is annotated": _NO_SUBJECT}
         unused = {reason: np.flatnonzero(groups == code) for reason, code in reasons.items()}
         unused["the sample of --limit was full"] = np.setdiff1d(grouped, chosen)
         left_out = {reason: len(positions) for reason, positions in unused.items() if len(positions)}
@@ -175,18 +142,7 @@ class Scenes:
     @cached_property
     def truth(self) -> Truth:
         """Which of the scored objects each image is known to have, and to lack."""
-        index = self.objects.index
-        present, absent = np.zeros((2, len(self.rows), len(index)), dtype=bool)
-        for row, scene in enumerate(self.rows.scenes or ()):
-            verified = scene.verified_absent
-            absent[row, slice(None) if verified is None else [index[key] for key in verified if key in index]] = True
-            for annotation in scene.objects:
-                if (label := index.get(annotation.category)) is not None:
-                    # A difficult object is no false detection, but nor is it missed.
-                    absent[row, label] = False
-                    present[row, label] |= not annotation.difficult
-        scored = self.objects.scored
-        return Truth(present[:, scored], absent[:, scored], self.groups, len(self.task.groups))
+        return Truth(*presence(self.rows, self.objects.scored_names), self.groups, len(self.task.groups))
 
     def true_boxes(self, scenes: list[Scene]) -> list[TrueBoxes]:
         index = self.objects.index
