@@ -1,0 +1,12 @@
+"""Models that answer questions about images. This file is imported for `--help`, so it stays light."""
+
+from unskew.options import KindOption, Option, repeated
+
+TITLE = "models that answer"
+_WITH_DATA = "audit", "trace", "fix", "compare"
+OPTIONS = (
+    KindOption("no_tiling", _WITH_DATA, Option("Show each image whole, and not in tiles. Much faster.", None, bool)),
+    KindOption("endpoint", ("audit",), Option("Ask --model at this OpenAI-compatible server.", "URL")),
+    KindOption("replies", ("audit",), Option("Sample N replies to each question from the endpoint.", "N", int)),
+    KindOption("query", ("predict",), repeated("A model that answers is asked this question.", "TEXT")),
+)
