@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from unskew.arrays import Bools, Floats
+from unskew.arrays import Bools, Floats, Ints
 from unskew.data.images import ImageSet
 from unskew.models.answerers.base import Question
 
@@ -53,3 +53,12 @@ class Respondent(Protocol):
         self, images: ImageSet, request: str, *, most_tokens: int = CAPTION_TOKENS, label: str = ...
     ) -> list[str | None]:
         """The greedy reply to `request` for each image, or None where an endpoint refused."""
+
+
+def as_bytes(text: str) -> Ints:
+    """A text as an array, which is what the cache holds."""
+    return np.frombuffer(text.encode(errors="replace"), dtype=np.uint8)
+
+
+def as_text(array: Ints) -> str:
+    return array.tobytes().decode()

@@ -31,7 +31,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("UNSKEW_CACHE") or platformdirs.user_cache_path("unskew")).expanduser()
 
 
-def _cap_in_bytes() -> float:
+def cap_in_bytes() -> float:
     setting = os.environ.get("UNSKEW_CACHE_GB") or _DEFAULT_CAP_GB
     try:
         return float(setting) * 1e9
@@ -82,7 +82,7 @@ class Cache:
 
     def _trim(self) -> None:
         """Drop the oldest entries past the cap. Only opening does so, so that a run larger than the cap can finish."""
-        while (excess := 1 - _cap_in_bytes() / self._bytes()) > 0 and (entries := self._count()):
+        while (excess := 1 - cap_in_bytes() / self._bytes()) > 0 and (entries := self._count()):
             with self._db:
                 oldest = "SELECT rowid FROM entries ORDER BY rowid LIMIT ?"
                 self._db.execute(f"DELETE FROM entries WHERE rowid IN ({oldest})", (math.ceil(excess * entries),))

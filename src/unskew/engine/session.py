@@ -31,13 +31,15 @@ if TYPE_CHECKING:
 # Raise this with any change to what a model computes, so that old entries go unused. test_golden.py checks it.
 _COMPUTATION_VERSION = 4
 _SECONDS_BETWEEN_WRITES = 1.0
-_READ_AT_ONCE = 500
 _ATTEMPTS = 3
 
 
 class Session(Generic[Model]):
+    _read_at_once = 500
+
     def __init__(self, source: ModelSource[Model], hardware: Hardware = BEST_AT_HAND) -> None:
         self.source, self._hardware = source, hardware
+        self._users = 0
         self._cache = Cache(persistent=not source.in_memory)
         self._worker: Worker[Model] | Cluster[Model] | None = None
         # Looking at the hardware means importing torch, which would be most of a fully cached run. So the
@@ -53,10 +55,14 @@ class Session(Generic[Model]):
         raise NotImplementedError
 
     def __enter__(self) -> Self:
+        self._users += 1
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        """A session may be lent to another `with`. The outermost one closes it."""
+        self._users -= 1
+        if not self._users:
+            self.close()
 
     def __getstate__(self) -> dict[str, Any]:
         """Drop the cache and the worker, since a plan takes its session along when it is sent to Ray."""
@@ -104,13 +110,25 @@ class Session(Generic[Model]):
         exact: bool,
         label: str,
         salts: Sequence[bytes] | None = None,
+        before: Callable[[list[Job]], list[Job]] = list,
     ) -> Iterator[Arrays]:
-        """Yield what `plan` computes for each image, in order, cached under its content, its salt and `recipe`."""
+        """Yield what `plan` computes for each image, in order, cached under its content, its salt and `recipe`.
+
+        `before` gets the jobs that the cache lacks, and may attach earlier work to them.
+        """
         names = images.digests if salts is None else [d + salt for d, salt in zip(images.digests, salts, strict=True)]
-        return (load(stored) for block in self._blocks(images, names, recipe, plan, exact, label) for stored in block)
+        blocks = self._blocks(images, names, recipe, plan, exact, label, before)
+        return (load(stored) for block in blocks for stored in block)
 
     def _blocks(
-        self, images: ImageSet, names: list[bytes], recipe: object, plan: Plan[Model], exact: bool, label: str
+        self,
+        images: ImageSet,
+        names: list[bytes],
+        recipe: object,
+        plan: Plan[Model],
+        exact: bool,
+        label: str,
+        before: Callable[[list[Job]], list[Job]] = list,
     ) -> Iterator[list[bytes]]:
         """Yield entries in blocks, always read back from the cache, so that a first and a resumed run cannot differ."""
 
@@ -125,13 +143,13 @@ class Session(Generic[Model]):
             if jobs := [
                 Job(at, images.refs[at], images.digests[at]) for at in reading_order(images.refs, first.values())
             ]:
-                self._store(worker.map(plan, jobs, exact=exact, label=label), prefix, names)
+                self._store(worker.map(plan, before(jobs), exact=exact, label=label), prefix, names)
 
-        for start in range(0, len(names), _READ_AT_ONCE):
+        for start in range(0, len(names), self._read_at_once):
             # Another run can clear the cache under this one.
             for _ in range(_ATTEMPTS):
                 prefix = self._key(recipe, exact)
-                keys = [prefix + name for name in names[start : start + _READ_AT_ONCE]]
+                keys = [prefix + name for name in names[start : start + self._read_at_once]]
                 found = dict(self._cache.get(keys))
                 if not (missing := {key for key in keys if key not in found}):
                     break

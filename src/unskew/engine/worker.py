@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from safetensors.numpy import save
+from safetensors.numpy import load, save
 
 from unskew.arrays import Arrays
 from unskew.data.images import ImageRef
@@ -39,6 +39,8 @@ class ImageWork:
     """Fill up the last batch, because an accelerator picks its kernels, and so its rounding, by size."""
     enough_pixels: int | None = None
     """A photo may be decoded at a lower resolution, as long as its short side keeps this many."""
+    resume: Callable[[Arrays, int], Any] | None = None
+    """Takes the place of `prepare` for a job that brings what earlier work made of its image."""
 
 
 Plan = Callable[[Model, "torch.dtype"], ImageWork]
@@ -48,9 +50,14 @@ class Job(NamedTuple):
     position: int
     image: ImageRef
     digest: bytes
+    earlier: Callable[[], bytes | None] | bytes | None = None
+    """What earlier work made of the image, in safetensors format, or a function that fetches it if it is there."""
 
     def unpacked(self) -> Job:
-        return self._replace(image=self.image.unpacked())
+        earlier = self.earlier() if callable(self.earlier) else self.earlier
+        return self._replace(
+            image=ImageRef(self.image.name, b"") if earlier else self.image.unpacked(), earlier=earlier
+        )
 
 
 Finished = list[tuple[int, bytes]]
@@ -121,7 +128,12 @@ class Loop:
 
     def _prepare(self, jobs: list[Job]) -> tuple[list[Job], Any]:
         work = self._work
-        inputs = [work.prepare(job.image.open(job.digest, work.enough_pixels), job.position) for job in jobs]
+        inputs = [
+            work.resume(load(job.earlier), job.position)
+            if work.resume and isinstance(job.earlier, bytes)
+            else work.prepare(job.image.open(job.digest, work.enough_pixels), job.position)
+            for job in jobs
+        ]
         return jobs, work.collate(inputs + inputs[-1:] * (work.batch_size - len(jobs)) * work.fixed_size)
 
     def _compute(self, batch: tuple[list[Job], Any]) -> Finished:

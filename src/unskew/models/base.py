@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, Literal, NoReturn, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -51,6 +51,8 @@ class ModelSource(Generic[Model_co]):
     access: Access = "whole"
     """`whole` where its layers can be traced and tuned. Otherwise only its outputs can be had: `outputs` is a user's
     own encoder or detector, and `labels` an ordinary classifier or detector, which reads no text."""
+    original: Callable[[], Any] | None = None
+    """Loads the model as its own library holds it, in float32 on the CPU, for `export`."""
 
     def runs_on(self, asked: Hardware) -> Hardware:
         """Only a model whose layers are known is rounded, and a user's own chooses its device for itself."""

@@ -23,7 +23,9 @@ _LAYOUTS = (
     ("attention", "attention.o_proj", "mlp.fc2"),  # Swin
     ("self_attn", "self_attn.out_proj", "mlp.fc2"),  # transformers' CLIP and SigLIP
     ("attn", "attn.out_proj", "mlp.c_proj"),  # open_clip
-    ("attn", "attn.proj", "mlp.fc2"),  # timm
+    ("attn", "attn.proj", "mlp.fc2"),  # timm, and Qwen2-VL's vision encoder
+    ("attn", "attn.proj", "mlp.down_proj"),  # Qwen2.5-VL's vision encoder
+    ("attention", "attention.o_proj", "feed_forward.down_proj"),  # Pixtral's vision encoder
 )
 _HEAD_COUNTS = ("num_heads", "num_attention_heads")
 

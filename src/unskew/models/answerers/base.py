@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 
 DEFAULT_ANSWERER = "HuggingFaceTB/SmolVLM-256M-Instruct"
 YES_NO = ("yes", "no")
-CONNECTOR, LANGUAGE_IMAGE, LANGUAGE_TEXT = "connector", "language-image", "language-text"
-"""With `IMAGE` for the vision encoder, these are the components of an answerer's circuit."""
 
 
 @dataclass(frozen=True)
@@ -91,9 +89,20 @@ class Prompt(Protocol):
     def layout(self) -> list[int]:
         """Two prompts with the same layout have their tokens at the same sites."""
 
+    @property
+    def tokens(self) -> list[int]:
+        """The token at each position after the image."""
+
+    @property
+    def paths(self) -> list[list[int]]:
+        """For each question, the indexes in `tokens` of its own tokens, shared ones included."""
+
 
 class Reader(Protocol):
     """The language model in one precision. Gradients reach whatever the changes use, and never the weights."""
+
+    @property
+    def device(self) -> torch.device: ...
 
     def log_probs(self, image: Encoded, prompt: Prompt, changes: Sequence[Change] = ()) -> Tensor:
         """Questions × options, in float32. A question with fewer options than another has -inf in the spare places."""
@@ -122,6 +131,15 @@ class Answerer(Protocol):
     @property
     def depth(self) -> int:
         """The number of the language model's layers."""
+
+    @property
+    def tiling(self) -> bool:
+        """False if tiling was turned off and the model allows that."""
+
+    @property
+    def shares_prefix(self) -> bool:
+        """Whether an image's questions run in one pass. If not, the model runs only in float32 and on one thread, and
+        its reader takes a prepared image as well as an encoded one."""
 
     def prepare(self, image: Image) -> Any: ...
 
