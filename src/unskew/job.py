@@ -50,7 +50,7 @@ class Job:
         if "predictions" in options and self.run.model is not None:
             raise UnskewError("Give either a model or predictions, not both.")
         own = [measure.name for measure in self.run.measures]
-        self._bounds = read_bounds(figures, given.get("fail_under"), given.get("fail_over"), own)
+        self._bounds = read_bounds(figures, given.get("fail_under"), given.get("fail_over"), own, self.task)
         if given["output"] is not None:
             models = fix_files(self.run.model) if verb == "fix" else [self.run.model, self.run.against]
             check_folder(Path(given["output"]), verb, [given["task"], given["data"], *models, *_files_in(options)])

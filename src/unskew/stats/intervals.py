@@ -52,6 +52,10 @@ class Estimate:
     below: Floats
     above: Floats
 
+    @classmethod
+    def between(cls, value: float, interval: Interval) -> "Estimate":
+        return cls(*np.array([value, value - interval[0], interval[1] - value]))
+
     @property
     def low(self) -> Floats:
         return self.value - self.below

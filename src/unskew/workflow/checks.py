@@ -1,11 +1,11 @@
 """Bounds on a result's figures, for release checks."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
-from unskew.errors import UnskewError, listing
+from unskew.errors import UnskewError, did_you_mean, listing
 from unskew.options import Bounds
 from unskew.results.measured import Measured, MeasureScores
 from unskew.results.records import Check
@@ -21,6 +21,12 @@ class Figures:
     under: tuple[str, ...]
     over: tuple[str, ...]
     not_rates: tuple[str, ...] = ()
+    more_under: tuple[str, ...] = ()
+    more_over: tuple[str, ...] = ()
+    """Figures with everyday names, such as precision, which give way to a user's own measure of the same name."""
+    of_a_class: tuple[str, ...] = ()
+    """Those that can be bounded for one of the task's `classes` alone, as FIGURE.CLASS."""
+    classes: Callable[[Any], Sequence[str]] = lambda task: ()
 
 
 class Checkable(Protocol):
@@ -62,23 +68,40 @@ class Bound:
         return figures[where].value, where
 
 
-def read_bounds(figures: Figures, under: Bounds, over: Bounds, measures: Sequence[str] = ()) -> list[Bound]:
+def read_bounds(
+    figures: Figures, under: Bounds, over: Bounds, measures: Sequence[str] = (), task: BaseTask | None = None
+) -> list[Bound]:
     """`measures` names the user's own, which can be bounded on either side and by any number."""
     own = {name + part: name for name in measures for part in ("", ".groups", ".gap")}
-    sides: list[tuple[Side, Bounds, tuple[str, ...]]] = [("under", under, figures.under), ("over", over, figures.over)]
-    return [bound for side, given, known in sides for bound in _read(side, given, known, figures.not_rates, own)]
+    classes = () if task is None else figures.classes(task)
+    return _read("under", under, figures, own, classes) + _read("over", over, figures, own, classes)
 
 
-def _read(
-    side: Side, given: Bounds, figures: tuple[str, ...], not_rates: tuple[str, ...], own: Mapping[str, str]
-) -> list[Bound]:
+def _figure_named(text: str, side: Side, figures: Figures, own: Mapping[str, str], classes: Sequence[str]) -> str:
+    """The figure in a bound such as equalised_odds=0.1, as results spell it."""
+    known = figures.under + figures.more_under if side == "under" else figures.over + figures.more_over
+    if (given := text.rpartition("=")[0].strip() or known[0]) in own:
+        return given
+    name, dot, label = given.partition(".")
+    name = name.replace("equalized", "equalised")
+    if name not in known or (dot and name not in figures.of_a_class):
+        raise UnskewError(
+            f"--fail-{side} {text}: for this task the figure must be one of {listing([*known, *own], 30)}."
+        )
+    if dot and label not in classes:
+        raise UnskewError(
+            f"--fail-{side} {text}: after the dot must come one of the classes {listing(classes)}."
+            f"{did_you_mean(label, classes)}"
+        )
+    return name + dot + label
+
+
+def _read(side: Side, given: Bounds, figures: Figures, own: Mapping[str, str], classes: Sequence[str]) -> list[Bound]:
     if isinstance(given, Mapping):
         given = [f"{figure}={value}" for figure, value in given.items()]
-    bounds, known = [], [*figures, *own]
+    bounds, not_rates = [], figures.not_rates
     for text in map(str, [given] if isinstance(given, str | int | float) else given or ()):
-        figure, _, number = text.rpartition("=")
-        if (figure := figure.strip() or figures[0]) not in known:
-            raise UnskewError(f"--fail-{side} {text}: for this task the figure must be one of {listing(known, 30)}.")
+        figure, number = _figure_named(text, side, figures, own, classes), text.rpartition("=")[2]
         try:
             value = float(number)
         except ValueError:

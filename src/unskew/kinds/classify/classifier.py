@@ -1,6 +1,6 @@
 """A classifier on image embeddings, in the one form that zero-shot prompts and every fix share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -25,6 +25,16 @@ class Hidden:
 
 
 @dataclass(frozen=True)
+class LeftOut:
+    """A classifier's logits for labelled images that it was not trained on, from which it can be calibrated."""
+
+    logits: Floats
+    classes: Ints
+    weights: Floats | None = None
+    """How many of the images to come each one stands for, if they are no even sample."""
+
+
+@dataclass(frozen=True)
 class Classifier:
     """Each class owns one or more rows. The row with the highest `weight · embedding + bias` decides."""
 
@@ -33,6 +43,8 @@ class Classifier:
     row_class: Ints
     """Ascending, and every class has a row."""
     hidden: Hidden | None = None
+    left_out: LeftOut | None = field(default=None, repr=False)
+    """Not saved. A method that has such scores gives them, which spares it further fits."""
 
     @classmethod
     def from_prompts(cls, embeddings: Floats, row_class: Ints, logit_scale: float) -> "Classifier":
@@ -67,6 +79,10 @@ class Classifier:
                 f"{self.hidden.activation}_bias": self.hidden.bias,
             }
         return arrays
+
+    def at_temperature(self, temperature: float) -> "Classifier":
+        """With every logit divided by this, which changes the confidence and no decision."""
+        return replace(self, weight=self.weight / temperature, bias=self.bias / temperature, left_out=None)
 
     def features(self, embeddings: Floats) -> Floats:
         return self.hidden(embeddings) if self.hidden else embeddings

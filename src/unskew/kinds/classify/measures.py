@@ -1,8 +1,9 @@
 """A classifier's accuracy in each group, and its paired change."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +11,8 @@ from pydantic import BaseModel
 
 from unskew.arrays import UNKNOWN, Bools, Floats, Ints
 from unskew.errors import listing
+from unskew.kinds.classify.fairness import Fairness
+from unskew.kinds.classify.fairness_scoring import Judged, measure_fairness
 from unskew.stats import intervals
 from unskew.stats.intervals import SMALL_GROUP, Change, Estimate, Interval, paired_change, proportion
 
@@ -57,7 +60,11 @@ class ClassifyScores(Summary):
     intersections: Summary | None
     p_values: dict[str, float] = {}
     """For each attribute, the chance of so large a difference in accuracy between its values within the classes if
-    it made none. They are corrected for the number of attributes."""
+    it made none. They are corrected for the number of attributes, and of labels that are judged together."""
+    judged_together: int = 1
+    """How many labels of a multi-label task were judged at once, this one included."""
+    fairness: Fairness | None = None
+    """None in a result that an earlier release stored."""
 
     @property
     def large_intersections(self) -> list[GroupScore]:
@@ -65,10 +72,12 @@ class ClassifyScores(Summary):
 
     def for_check(self, figure: str, attributes: Sequence[str]) -> tuple[float | None, str]:
         """A figure for a release check, where the worst group can also be an intersection of 30 images or more."""
-        if figure not in ("worst_group", "gap"):
+        if figure in ("average", "weighted_average"):
             return getattr(self, figure), ""
         if unlabelled := [name for name in attributes if name not in self.p_values]:
             return None, f"no image is labelled with its {listing(unlabelled)}"
+        if figure not in ("worst_group", "gap"):
+            return self.fairness.for_check(figure) if self.fairness else (None, "an earlier release made this result")
         if empty := [group.name for group in self.groups if not group.images]:
             return None, f"no image belongs to {listing(empty, most=3)}"
         worst = min([self.worst, *self.large_intersections], key=lambda group: group.correct / group.images)
@@ -89,6 +98,12 @@ class SummaryChange(BaseModel):
 class ClassifyChange(SummaryChange):
     by_attribute: dict[str, SummaryChange]
     intersections: SummaryChange | None
+    fairness: dict[str, dict[str, Change | None]] = {}
+    """By attribute, the change in each of the scores' worst figures."""
+
+    def with_fairness(self, before: ClassifyScores, after: ClassifyScores) -> "ClassifyChange":
+        changes = after.fairness.change_from(before.fairness) if before.fairness and after.fairness else {}
+        return self.model_copy(update={"fairness": changes})
 
 
 @dataclass(frozen=True)
@@ -98,6 +113,9 @@ class Labels:
     target: str
     names: Mapping[str, Sequence[str]]
     columns: Mapping[str, Ints]
+    judged_together: int = 1
+    """How many labels of a multi-label task are judged at once, this one included."""
+    _cells: dict[tuple[str, ...], Ints] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def classes(self) -> Ints:
@@ -114,7 +132,7 @@ class Labels:
         return np.stack(list(self.columns.values()), axis=1)
 
     def take(self, positions: Ints) -> "Labels":
-        return Labels(self.target, self.names, {name: values[positions] for name, values in self.columns.items()})
+        return replace(self, columns={name: values[positions] for name, values in self.columns.items()})
 
     def partitions(self) -> list[list[str]]:
         """The ways of grouping: by class and one attribute, or by class alone where there is none."""
@@ -124,12 +142,21 @@ class Labels:
         """The images in each group of each partition, in one flat list."""
         counts = []
         for attributes in partitions:
-            columns = [self.target, *attributes]
-            shape = [len(self.names[column]) for column in columns]
-            values = np.stack([self.columns[column] for column in columns])
-            known = (values != UNKNOWN).all(axis=0) & (True if where is None else where)
-            counts.append(np.bincount(np.ravel_multi_index(tuple(values[:, known]), shape), minlength=np.prod(shape)))
+            columns = self.target, *attributes
+            size = math.prod(len(self.names[column]) for column in columns)
+            cells = self._cell_numbers(columns)
+            counts.append(np.bincount(cells if where is None else cells * where, minlength=size + 1)[1:])
         return np.concatenate(counts)
+
+    def _cell_numbers(self, columns: tuple[str, ...]) -> Ints:
+        """Each image's combination of these columns' values, numbered from 1, or 0 if it lacks one."""
+        if columns not in self._cells:
+            cells, known = np.zeros(len(self.classes), dtype=np.int64), np.ones(len(self.classes), dtype=bool)
+            for column in columns:
+                cells = cells * len(self.names[column]) + self.columns[column]
+                known &= self.columns[column] != UNKNOWN
+            self._cells[columns] = (cells + 1) * known
+        return self._cells[columns]
 
     def members(self, group: GroupScore) -> Bools:
         wanted = {self.target: group.label} | group.attributes
@@ -143,17 +170,30 @@ def worst_group_accuracy(labels: Labels, predictions: Ints) -> float:
     return float(np.nanmin(proportion(hits, labels.count(partitions)).value))
 
 
-def score(labels: Labels, predictions: Ints, train: Labels | None = None) -> ClassifyScores:
-    right = predictions == labels.classes
+def score(
+    labels: Labels,
+    predictions: Ints,
+    train: Labels | None = None,
+    *,
+    confidence: Floats | None = None,
+    scores: Floats | None = None,
+    cross_fitted: bool = False,
+) -> ClassifyScores:
+    """Calibration error needs `confidence`, and AUC needs `scores`, which is images × classes or has no column."""
+    right, tests = predictions == labels.classes, len(labels.attributes) * labels.judged_together
+    scores = scores if scores is not None and scores.size else None
+    judged = Judged(labels.names[labels.target], labels.classes, predictions, confidence, scores, cross_fitted)
     several = labels.attributes if len(labels.attributes) > 1 else []
     crossed = bool(several) and labels.count([several]).any()
     return ClassifyScores(
         **dict(_summarise(labels, labels.partitions(), right, train)),
         by_attribute={name: _summarise(labels, [[name]], right, train) for name in several},
         intersections=_summarise(labels, [several], right, train) if crossed else None,
-        p_values={
-            name: min(1, len(labels.attributes) * _attribute_p_value(labels, name, right)) for name in labels.attributes
-        },
+        p_values={name: min(1, tests * _attribute_p_value(labels, name, right)) for name in labels.attributes},
+        judged_together=labels.judged_together,
+        fairness=measure_fairness(
+            judged, {name: (labels.names[name], labels.columns[name]) for name in labels.attributes}
+        ),
     )
 
 
@@ -161,12 +201,13 @@ def _attribute_p_value(labels: Labels, attribute: str, right: Bools) -> float:
     """A chi-squared statistic summed over the classes, against shuffles of the attribute within each class."""
     shape, rng = (-1, len(labels.names[attribute])), np.random.default_rng(0)
     totals, hits = (labels.count([[attribute]], where).reshape(shape) for where in (None, right))
-    statistics = np.zeros(1 + _SHUFFLES)
+    shuffles = (_SHUFFLES + 1) * labels.judged_together - 1  # so that a corrected p-value can be as small
+    statistics = np.zeros(1 + shuffles)
     for total, hit in zip(totals, hits, strict=True):
         total, hit = total[total > 0], hit[total > 0]
         if 0 < hit.sum() < total.sum():
             rate = hit.sum() / total.sum()
-            dealt = np.vstack([hit, rng.multivariate_hypergeometric(total, hit.sum(), _SHUFFLES)])
+            dealt = np.vstack([hit, rng.multivariate_hypergeometric(total, hit.sum(), shuffles)])
             statistics += ((dealt - rate * total) ** 2 / total).sum(axis=1) / (rate * (1 - rate))
     return float(np.mean(statistics >= statistics[0] - 1e-9))
 
@@ -244,8 +285,7 @@ def _change(
     each = paired_change(old, new, both, total)
     average = paired_change(*(outcome.sum() for outcome in outcomes))
     moved = np.nanmin(proportion(new, total).value) - np.nanmin(proportion(old, total).value)
-    low, high = intervals.worst_change(old, new, both, total)
-    lowest = Estimate(*np.array([moved, moved - low, high - moved]))
+    lowest = Estimate.between(moved, intervals.worst_change(old, new, both, total))
 
     weighted, finest = None, _finest(partitions)
     if (shares := _training_shares(labels, finest, train)) is not None:

@@ -83,7 +83,10 @@ def _intersection_sentence(scores: ClassifyScores, named: Summary) -> str:
     if not (large := scores.large_intersections):
         return ""
     lowest = min(large, key=lambda group: group.correct / group.images)
-    if proportion(lowest.correct, lowest.images, z_score(len(large))).high >= named.worst_group:
+    if (
+        proportion(lowest.correct, lowest.images, z_score(len(large) * scores.judged_together)).high
+        >= named.worst_group
+    ):
         return ""
     return f" One combination is lower still: {percent(lowest.accuracy)} for {lowest.name}."
 
