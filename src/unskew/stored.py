@@ -49,6 +49,7 @@ def load(folder: str | PathLike[str]) -> Result:
         stored = json.loads((folder / RESULT).read_bytes())
         require_known_format(stored, folder / RESULT)
         stored["samples"] = pd.read_csv(folder / SAMPLES, keep_default_na=False)
+        stored["folder"] = folder
         if stored["verb"] == "fix":
             stored["model"] = FixedModel.read(folder)
         return registry.kind(stored["kind"]).results[stored["verb"]].model_validate(stored)

@@ -6,6 +6,7 @@ from unskew.kinds.classify.audit import audit
 from unskew.kinds.classify.compare import compare
 from unskew.kinds.classify.describe import describe
 from unskew.kinds.classify.draft import draft_task
+from unskew.kinds.classify.figures import FIGURES
 from unskew.kinds.classify.fix import ClassifyTrial
 from unskew.kinds.classify.methods import METHODS
 from unskew.kinds.classify.model import ClassifySubject
@@ -16,7 +17,6 @@ from unskew.kinds.classify.result import ClassifyAudit, ClassifyComparison, Clas
 from unskew.kinds.classify.task import ClassifyTask
 from unskew.kinds.classify.trace import trace
 from unskew.tracing.result import Trace
-from unskew.workflow.checks import Figures
 from unskew.workflow.kind import Kind
 from unskew.workflow.run import Run
 
@@ -35,7 +35,7 @@ KIND = Kind(
     task=ClassifyTask,
     subject=ClassifySubject,
     results={"audit": ClassifyAudit, "fix": ClassifyFix, "compare": ClassifyComparison, "trace": Trace},
-    figures=Figures(under=("worst_group", "average", "weighted_average"), over=("gap",)),
+    figures=FIGURES,
     methods=METHODS,
     audit=audit,
     trial=_trial,
