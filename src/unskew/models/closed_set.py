@@ -95,7 +95,9 @@ class ClosedSetClassifier(WithoutLayers):
     def __init__(self, model: Any, processor: Any, device: torch.device) -> None:
         import torch
 
-        self._model, self._processor, self._device = model, processor, device
+        self.model, self.processor, self._device = model, processor, device
+        self.last_layer: str | None = None
+        """The name of the layer that was taken out of `model`, if one was."""
         labels = labels_in({"id2label": model.config.id2label})
         if model.config.num_labels < 2 or model.config.problem_type in ("regression", "multi_label_classification"):
             raise UnskewError(
@@ -105,28 +107,29 @@ class ClosedSetClassifier(WithoutLayers):
         with torch.no_grad():
             pixels = on_device([self.prepare(fixed_image())], device)
             weight, bias = self._remove_last_layer(pixels, len(labels))
-            self._length = float(model(pixel_values=pixels).logits.norm()) or 1.0
-        self.head = Head(labels, (weight * self._length).cpu().numpy(), bias.cpu().numpy())
+            self.length = float(model(pixel_values=pixels).logits.norm()) or 1.0
+        self.head = Head(labels, (weight * self.length).cpu().numpy(), bias.cpu().numpy())
 
     def _remove_last_layer(self, pixels: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """Its weight and bias. Where no one layer makes the logits, as in DeiT, they serve as the embedding."""
         import torch
 
-        model, logits = self._model, self._model(pixel_values=pixels).logits
+        model, logits = self.model, self.model(pixel_values=pixels).logits
         last = [(name, each) for name, each in model.named_modules() if isinstance(each, torch.nn.Linear)][-1:]
         for name, layer in last:
             model.set_submodule(name, torch.nn.Identity())
             with suppress(RuntimeError):
                 if (again := layer(model(pixel_values=pixels).logits)).shape == logits.shape and again.allclose(logits):
+                    self.last_layer = name
                     return layer.weight, torch.zeros(count) if layer.bias is None else layer.bias
             model.set_submodule(name, layer)
         return torch.eye(count), torch.zeros(count)
 
     def prepare(self, image: Image) -> Tensor:
-        return cast("Tensor", self._processor(image, return_tensors="pt")["pixel_values"][0])
+        return cast("Tensor", self.processor(image, return_tensors="pt")["pixel_values"][0])
 
     def image_encoder(self, dtype: torch.dtype) -> Callable[[Pixels], Tensor]:
-        return lambda pixels: self._model(pixel_values=on_device(pixels, self._device)).logits / self._length
+        return lambda pixels: self.model(pixel_values=on_device(pixels, self._device)).logits / self.length
 
 
 class ClosedSetDetector(WithoutLayers):

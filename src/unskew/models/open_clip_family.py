@@ -77,6 +77,7 @@ def from_repository(repository: Repository, weights: Path | None = None) -> Mode
         partial(_load, config, weights, f"local-dir:{repository.folder}", described),
         fingerprint([weights, *filter(Path.is_file, own_files)], config),
         repository.revision,
+        original=partial(_create, config, weights, f"local-dir:{repository.folder}"),
     )
 
 
@@ -131,7 +132,8 @@ def from_name(name: str) -> ModelSource[DualEncoder] | None:
         name = f"{architecture}:{tag}"
     revision = weights.parent.name if weights.parent.parent.name == "snapshots" else None
     load = partial(_load, config, weights, architecture, architecture)
-    return ModelSource(name, load, fingerprint([weights], config), revision)
+    original = partial(_create, config, weights, architecture)
+    return ModelSource(name, load, fingerprint([weights], config), revision, original=original)
 
 
 def _has_own_preprocessing(checkpoint: Path, model: dict[str, Any]) -> bool:
@@ -210,7 +212,11 @@ def from_objects(model: Any, preprocess: Any = None, tokenizer: Any = None) -> M
         # A copy, so that the user's model keeps its device, precision, mode and gradients.
         return _wrap(copy.deepcopy(model), preprocess, tokenizer, device)
 
-    return ModelSource(f"{type(model).__name__} (in memory)", load, live_fingerprint(model), in_memory=True)
+    def original() -> Any:
+        return copy.deepcopy(model).cpu().float().eval()
+
+    name = f"{type(model).__name__} (in memory)"
+    return ModelSource(name, load, live_fingerprint(model), in_memory=True, original=original)
 
 
 def _is_plain(config: dict[str, Any], keys: dict[str, set[str]]) -> bool:
@@ -247,6 +253,19 @@ def _load(
 
     import open_clip
 
+    model, tokenizer = _create(config, weights, architecture), open_clip.get_tokenizer(tokenizer_name)
+    if _is_siglip(config):
+        images = Preprocessing.from_open_clip(open_clip.get_model_preprocess_cfg(model), model.visual.image_size[0])
+        tensors = in_open_clip_names(model.state_dict(), device)
+        if siglip := Siglip.from_open_clip(model, tensors, images, PaddedTokens(tokenizer)):
+            return siglip
+    return _wrap(model, None, tokenizer, device)
+
+
+def _create(config: dict[str, Any], weights: Path, architecture: str) -> Any:
+    """open_clip's own model."""
+    import open_clip
+
     # Built without weights and filled below, since open_clip would rather leave a model random than fail.
     with _quiet_open_clip():
         model = open_clip.create_model(
@@ -258,13 +277,7 @@ def _load(
         )
     with _readable_by_open_clip(weights) as readable:
         open_clip.load_checkpoint(model, str(readable), strict=True, weights_only=True)
-    tokenizer = open_clip.get_tokenizer(tokenizer_name)
-    if _is_siglip(config):
-        images = Preprocessing.from_open_clip(open_clip.get_model_preprocess_cfg(model), model.visual.image_size[0])
-        tensors = in_open_clip_names(model.state_dict(), device)
-        if siglip := Siglip.from_open_clip(model, tensors, images, PaddedTokens(tokenizer)):
-            return siglip
-    return _wrap(model, None, tokenizer, device)
+    return model.eval()
 
 
 def _read_weights(path: Path, device: torch.device) -> Weights:

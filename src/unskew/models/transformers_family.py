@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -85,7 +86,10 @@ def from_repository(repository: Repository) -> ModelSource[DualEncoder]:
         tuned = Clip.from_transformers(model, processor, device) if kind == "clip" else None
         return tuned or _wrap(model, processor, device)
 
-    return ModelSource(repository.name, load, repository_fingerprint(repository), repository.revision)
+    original = partial(load_pretrained, "AutoModel", repository.folder)
+    return ModelSource(
+        repository.name, load, repository_fingerprint(repository), repository.revision, original=original
+    )
 
 
 def _load_siglip(repository: Repository, device: torch.device) -> DualEncoder | None:
@@ -139,7 +143,11 @@ def from_objects(model: Any, processor: Any = None) -> ModelSource[DualEncoder]:
     def load(device: torch.device) -> DualEncoder:
         return _wrap(copy.deepcopy(model), processor, device)
 
-    return ModelSource(f"{type(model).__name__} (in memory)", load, live_fingerprint(model), in_memory=True)
+    def original() -> tuple[Any, Any]:
+        return copy.deepcopy(model).cpu().float().eval(), processor
+
+    name = f"{type(model).__name__} (in memory)"
+    return ModelSource(name, load, live_fingerprint(model), in_memory=True, original=original)
 
 
 def own_processor(model: Any) -> Any:

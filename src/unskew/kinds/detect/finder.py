@@ -77,7 +77,7 @@ class Finder(Session[Detector]):
                 raise NotOffered(
                     f"This fix changes a detector's layers, and {self.source.name} gives only its outputs."
                 )
-            most = _most_detections(len(wording.phrases))
+            most = most_detections(len(wording.phrases))
             return list(from_outputs(self, self.family, images, wording, most, _MOST_THREADS))
         found = self._run(images, wording, remedy, exact=False)
         # With very many classes that would be every image, and their errors average out.
@@ -186,7 +186,7 @@ def _subjects(parts: Sequence[Dense], subject: int | None) -> torch.Tensor:
     return (logits.softmax(dim=1)[:, None] @ dense.embeddings.float())[:, 0]
 
 
-def _most_detections(classes: int) -> int:
+def most_detections(classes: int) -> int:
     return _MOST_DETECTIONS if classes < _MANY_CLASSES else _MOST_WITH_MANY_CLASSES
 
 
@@ -194,7 +194,7 @@ def _gather(model: Detector, parts: Sequence[Dense], image: int) -> Arrays:
     """One image's results from each of the prompts that the classes were split over."""
     import torch
 
-    most = _most_detections(sum(dense.logits.shape[-1] for dense in parts))
+    most = most_detections(sum(dense.logits.shape[-1] for dense in parts))
     rows, first = [], 0
     for dense in parts:
         logits, boxes = dense.logits[image], dense.boxes[image]

@@ -2,6 +2,7 @@
 
 from unskew.kinds.detect.audit import audit
 from unskew.kinds.detect.compare import compare
+from unskew.kinds.detect.export import EXPORTS
 from unskew.kinds.detect.fix import DetectTrial
 from unskew.kinds.detect.methods import METHODS
 from unskew.kinds.detect.model import DetectSubject
@@ -28,5 +29,6 @@ KIND = Kind(
     compare=compare,
     predict=PredictBoxes,
     trace=trace,
+    exports=EXPORTS,
     draft=draft_task,
 )

@@ -11,7 +11,7 @@ import numpy as np
 from unskew.arrays import Arrays, Floats, Ints
 from unskew.stats.scores import logit
 
-_SAME_BOX = 0.7
+SAME_BOX = 0.7
 _PAIRS_AT_ONCE = 200_000
 
 
@@ -76,6 +76,6 @@ def _leads(found: Sequence[Arrays], count: int) -> Floats:
         return np.asarray(np.maximum(ends - np.maximum(low[:, :count, None], low[:, None]), 0))
 
     both, areas = shared(left, right) * shared(top, bottom), (right - left) * (bottom - top)
-    same = both * (1 + 1 / _SAME_BOX) > areas[:, :count, None] + areas[:, None]
+    same = both * (1 + 1 / SAME_BOX) > areas[:, :count, None] + areas[:, None]
     rivals = np.where(same & (labels[:, :count, None] != labels[:, None]), logits[:, :count, None], -np.inf)
     return np.asarray(np.maximum(rivals.max(axis=1, initial=-np.inf) - logits, 0))

@@ -47,12 +47,16 @@ def find_detector(model: Any) -> DetectorSource:
         return _closed_set(read_json(repository.folder / transformers_family.CONFIG), repository)
     family = _family(kind, repository.name)
 
+    def original() -> tuple[Any, Any]:
+        return transformers_family.load_pretrained("AutoModelForZeroShotObjectDetection", repository.folder)
+
     def load(device: torch.device) -> Detector:
-        loaded = transformers_family.load_pretrained("AutoModelForZeroShotObjectDetection", repository.folder)
-        return _adapt(kind, *loaded, device)
+        return _adapt(kind, *original(), device)
 
     fingerprint = transformers_family.repository_fingerprint(repository)
-    return DetectorSource(ModelSource(repository.name, load, fingerprint, repository.revision), family)
+    return DetectorSource(
+        ModelSource(repository.name, load, fingerprint, repository.revision, original=original), family
+    )
 
 
 def _from_objects(model: Any, processor: Any = None) -> DetectorSource:
@@ -64,7 +68,10 @@ def _from_objects(model: Any, processor: Any = None) -> DetectorSource:
     def load(device: torch.device) -> Detector:
         return _adapt(kind, copy.deepcopy(model), processor, device)
 
-    return DetectorSource(ModelSource(name, load, live_fingerprint(model), in_memory=True), family)
+    def original() -> tuple[Any, Any]:
+        return copy.deepcopy(model).cpu().float().eval().requires_grad_(False), processor
+
+    return DetectorSource(ModelSource(name, load, live_fingerprint(model), in_memory=True, original=original), family)
 
 
 def _closed_set(config: dict[str, Any], model: Any, processor: Any = None) -> DetectorSource:

@@ -1,0 +1,1 @@
+"""Writing a model's parts in forms that other libraries run."""
