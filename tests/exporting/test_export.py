@@ -65,10 +65,13 @@ def test_an_exported_search_fixes_queries_as_unskew_does(model, table, tmp_path)
     example, embedded = runpy.run_path(folder / "example.py"), {}
     with unskew.Predictor(fix) as predictor:
         expected, session = predictor.embed_queries(queries), predictor._apply.subject.session
-        for query in queries:  # only to learn which texts the example asks for
-            example["fixed_query"](
-                query, lambda texts: [embedded.update(zip(texts, rows := session.texts(texts))), rows][1]
-            )
+
+        def embed(texts):  # only to learn which texts the example asks for
+            embedded.update(zip(texts, rows := session.texts(texts), strict=True))
+            return rows
+
+        for query in queries:
+            example["fixed_query"](query, embed)
     script = """
 import numpy as np
 embed = lambda texts: np.array([given["embedded"][text] for text in texts])

@@ -156,9 +156,8 @@ def _in_torch(classifier: Classifier) -> Callable[[Tensor], Tensor]:
 
     # Each class's rows, with its last repeated to fill the table, so that one maximum serves all classes.
     counts = np.bincount(classifier.row_class)
-    rows = torch.tensor(
-        (np.cumsum(counts) - counts)[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)
-    )
+    offsets = np.minimum(np.arange(counts.max()), counts[:, None] - 1)
+    rows = torch.tensor((np.cumsum(counts) - counts)[:, None] + offsets)
     arrays = {name: torch.tensor(array, dtype=torch.float32) for name, array in classifier.arrays.items()}
 
     def scores(x: Tensor) -> Tensor:

@@ -52,8 +52,8 @@ _ABOUT = (
     '`embedding @ np.load("fix.npz")["matrix"]` is the fixed embedding of a query'
 )
 _ABOUT_SPARING = (
-    ' that asks for no group. One that does, such as "a bride", must keep what it asks for: `matrix_0` spares the first '
-    "attribute in `settings.json`, `matrix_0_1` the first two, and so on. `fixed_query` chooses as unskew does."
+    ' that asks for no group. One that does, such as "a bride", must keep what it asks for: `matrix_0` spares the '
+    "first attribute in `settings.json`, `matrix_0_1` the first two, and so on. `fixed_query` chooses as unskew does."
 )
 
 
@@ -87,8 +87,8 @@ def _matrices(fix: QueryFix, width: int) -> dict[str, Any]:
     """One for each set of attributes that a query may ask about. With those settled, the fix is linear."""
     if (count := len(fix.settings["explicit"])) > _MOST_ATTRIBUTES:
         raise UnskewError(
-            f"This fix has {count} attributes, and one with up to {_MOST_ATTRIBUTES} can be exported. Fix fewer, or use "
-            "`Predictor.embed_queries`."
+            f"This fix has {count} attributes, and one with up to {_MOST_ATTRIBUTES} can be exported. Fix fewer, or "
+            "use `Predictor.embed_queries`."
         )
     matrices, identity = {}, np.eye(width)
     for asks in map(np.array, itertools.product([False, True], repeat=count)):

@@ -8,7 +8,8 @@ from unskew.models.circuit import Tap
 from unskew.models.towers import onednn
 from unskew.models.towers.kernels import product
 
-_LONG, _LONGER_THAN_CACHE = 192, 320
+# The fewest tokens for which each loop below beats the fused operator, and the most that the first one suits.
+_FOR_IMAGE_BY_IMAGE, _FOR_HEAD_BY_HEAD, _LONGER_THAN_CACHE = 64, 192, 320
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
@@ -22,15 +23,16 @@ def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: fl
 
 def attend(query: Tensor, key: Tensor, value: Tensor, tap: Tap, mask: Tensor | None = None) -> Tensor:
     """Attend over batch × heads × tokens × width, and return the heads joined. `mask` is added to the logits."""
-    reduced = query.dtype == torch.bfloat16
+    reduced, tokens = query.dtype == torch.bfloat16, query.shape[2]
+    long = tokens >= (_FOR_IMAGE_BY_IMAGE if reduced else _FOR_HEAD_BY_HEAD)
     if tap.kind == "weights":
         if (weights := tap.whole("weights")) is None:
             weights = tap("weights", attention_weights(query, key, mask).to(value.dtype))
         heads = weights @ value
     elif mask is not None and torch.is_grad_enabled() and reduced and _slow_fused_attention(query):
         heads = attention_weights(query, key, mask).to(value.dtype) @ value
-    elif mask is None and query.shape[2] >= _LONG and not torch.is_grad_enabled() and _slow_fused_attention(query):
-        at_once = reduced and query.shape[2] < _LONGER_THAN_CACHE
+    elif mask is None and long and not torch.is_grad_enabled() and _slow_fused_attention(query):
+        at_once = reduced and tokens < _LONGER_THAN_CACHE
         heads = (_image_by_image if at_once else _head_by_head)(query, key, value)
     else:
         heads = F.scaled_dot_product_attention(query, key, value, attn_mask=mask)

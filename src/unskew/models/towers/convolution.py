@@ -3,8 +3,7 @@
 import threading
 import zlib
 from collections.abc import Callable, Hashable
-from functools import lru_cache, partial
-from typing import cast
+from functools import cached_property, lru_cache, partial
 
 import torch
 import torch.nn.functional as F
@@ -47,16 +46,17 @@ class _Packed:
 class TokenLinear(Linear):
     """A linear layer as a 1 × 1 convolution, which some processors run a tenth faster. See benchmarks/operators.py."""
 
+    @cached_property
     def _packed(self) -> _Packed:
         kernel = torch.Size((*self._original.shape, 1, 1))
         layout = partial(_layout, kernel, self._dtype)
         packed = _Packed(lambda: self._rounded().reshape(kernel), 1, lambda size: layout(size, torch.get_num_threads()))
-        packed.fitting((1, kernel[1], 1, _TYPICAL_TOKENS))  # now, while every core can help
+        packed.fitting((1, kernel[1], 1, _TYPICAL_TOKENS))
         return packed
 
-    def fused(self, x: Tensor, activation: Activation) -> Tensor:
+    def _on_packed(self, x: Tensor, activation: Activation) -> Tensor:
         row = x.contiguous().view(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
-        y: Tensor = cast(_Packed, self._weight)(row, self._bias, activation)
+        y: Tensor = self._packed(row, self._bias, activation)
         return y.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 

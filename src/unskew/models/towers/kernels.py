@@ -11,6 +11,9 @@ from unskew.models.towers import onednn
 from unskew.models.towers.onednn import ACTIVATIONS, Activation
 from unskew.models.weights import Weights
 
+# float32 often serves only a few prompts or one image, for which laying out the weights would cost more than it saves.
+_ROWS_WORTH_PACKING = 400
+
 
 def product(left: Tensor, right: Tensor) -> Tensor:
     """Compute left · rightᵀ, for two matrices that both change from call to call."""
@@ -33,11 +36,17 @@ class Linear:
         self._original, self._scale, self._dtype, self._activation = weight, scale, dtype, activation
         self._onednn = onednn.is_usable(weight.device, dtype)
         self._bias = None if bias is None else (bias * scale).to(dtype)
-        self._weight = self._packed() if self._onednn else self._rounded()
+        if self._onednn and dtype != torch.float32:
+            _ = self._packed  # now, while every core can help
 
     def _rounded(self) -> Tensor:
         return (self._original if self._scale == 1 else self._original * self._scale).to(self._dtype)
 
+    @cached_property
+    def _plain(self) -> Tensor:
+        return self._rounded().contiguous()
+
+    @cached_property
     def _packed(self) -> Any:
         return onednn.packed_linear(self._rounded())
 
@@ -49,14 +58,19 @@ class Linear:
     def __call__(self, x: Tensor) -> Tensor:
         x = x.to(self._dtype)
         if not self._onednn:
-            return ACTIVATIONS[self._activation](F.linear(x, self._weight, self._bias))
+            return ACTIVATIONS[self._activation](F.linear(x, self._plain, self._bias))
         # By the mode and not by the input, so that passes which are compared with each other round alike.
         if torch.is_grad_enabled():
             return ACTIVATIONS[self._activation](_InputGradient.apply(x, self))
         return self.fused(x, self._activation)
 
     def fused(self, x: Tensor, activation: Activation) -> Tensor:
-        return onednn.linear(x, self._weight, self._bias, activation)
+        if self._dtype == torch.float32 and x.numel() < _ROWS_WORTH_PACKING * x.shape[-1]:
+            return onednn.linear(x, self._plain, self._bias, activation)
+        return self._on_packed(x, activation)
+
+    def _on_packed(self, x: Tensor, activation: Activation) -> Tensor:
+        return onednn.linear(x, self._packed, self._bias, activation)
 
     @cached_property
     def transposed(self) -> "Linear":
