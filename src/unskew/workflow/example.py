@@ -1,5 +1,7 @@
 """What every kind's exported example shares: how it begins and ends, and the images that it is checked on."""
 
+import ast
+
 import numpy as np
 from PIL import Image
 
@@ -7,28 +9,23 @@ from unskew.data.images import ImageRef, ImageSet
 from unskew.engine.reading import read_images
 from unskew.models.base import fixed_image
 
-# Each import, with the name whose use in an example calls for it.
-_IMPORTS = (
-    {"json.": "import json", "re.": "import re", "runpy.": "import runpy", "sys.": "import sys",
-     "Path(": "from pathlib import Path"},
-    {"np.": "import numpy as np", "onnxruntime.": "import onnxruntime", "torch.": "import torch",
-     "ImageOps.": "from PIL import Image, ImageOps"},
-)  # fmt: skip
-_FROM_TRANSFORMERS = (
-    "AutoImageProcessor", "AutoModel", "AutoModelForImageClassification", "AutoModelForImageTextToText",
-    "AutoModelForZeroShotObjectDetection", "AutoProcessor",
-)  # fmt: skip
+# For each name that an example may use, its import.
+_STANDARD = {name: f"import {name}" for name in ("json", "re", "runpy", "sys")} | {"Path": "from pathlib import Path"}
+_INSTALLED = {
+    "np": "import numpy as np",
+    "onnxruntime": "import onnxruntime",
+    "torch": "import torch",
+    "ImageOps": "from PIL import Image, ImageOps",
+}
 OPEN_IMAGES = 'images = [ImageOps.exif_transpose(Image.open(path)).convert("RGB") for path in sys.argv[1:]]'
 
 
 def example_source(*pieces: str) -> str:
     """A script made of these pieces, with the imports that they use and `folder` for where it lies."""
     body = "folder = Path(__file__).parent\n" + "\n\n".join(pieces)
-    words = body.replace("(", "( ").replace("[", " ").split()
-    standard, others = (
-        [line for use, line in group.items() if any(word.startswith(use) for word in words)] for group in _IMPORTS
-    )
-    if auto := [name for name in _FROM_TRANSFORMERS if f"{name}." in body]:
+    used = {node.id for node in ast.walk(ast.parse(body)) if isinstance(node, ast.Name)}
+    standard, others = ([line for name, line in group.items() if name in used] for group in (_STANDARD, _INSTALLED))
+    if auto := sorted(name for name in used if name.startswith("Auto")):
         others.append(f"from transformers import {', '.join(auto)}")
     return "\n\n".join(["\n".join(standard), "\n".join(others), body])
 

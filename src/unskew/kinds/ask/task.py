@@ -75,9 +75,7 @@ class AskTask(BaseTask):
         if self.topics and self.objects:
             raise ValueError("a task has either topics or objects; write a task for each")
         if not (self.yes_no_topics or self.choices or self.caption_request):
-            raise ValueError(
-                "there is nothing to ask: give a question with topics or objects, choices or a caption"
-            )
+            raise ValueError("there is nothing to ask: give a question with topics or objects, choices or a caption")
         if self.yes_no_topics and "{}" not in (self.question or ""):
             raise ValueError('question needs {} where each topic goes, as in "Is this person a {}? Answer yes or no."')
         if self.question and not self.yes_no_topics:

@@ -6,6 +6,7 @@ from unskew.kinds.classify.audit import audit
 from unskew.kinds.classify.compare import compare
 from unskew.kinds.classify.describe import describe
 from unskew.kinds.classify.draft import draft_task
+from unskew.kinds.classify.export import EXPORTS
 from unskew.kinds.classify.figures import FIGURES
 from unskew.kinds.classify.fix import ClassifyTrial
 from unskew.kinds.classify.methods import METHODS
@@ -45,4 +46,5 @@ KIND = Kind(
     describe=describe,
     draft=draft_task,
     pick=pick,
+    exports=EXPORTS,
 )

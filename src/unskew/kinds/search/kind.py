@@ -2,6 +2,7 @@
 
 from unskew.kinds.search.audit import audit
 from unskew.kinds.search.compare import compare
+from unskew.kinds.search.export import EXPORTS
 from unskew.kinds.search.fix import SearchTrial
 from unskew.kinds.search.methods import METHODS
 from unskew.kinds.search.model import SearchSubject
@@ -21,4 +22,5 @@ KIND = Kind(
     trial=SearchTrial,
     compare=compare,
     predict=PredictRanks,
+    exports=EXPORTS,
 )
