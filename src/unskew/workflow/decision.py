@@ -43,6 +43,8 @@ class Tradeoff:
     """False where the figure never reaches zero on a sample, and the unfixed model's was no higher than chance."""
     unmeasured: str = ""
     """A price that could not be measured, as the subject of a sentence."""
+    judged_together: int = 1
+    """How many labels are judged at once. The more there are, the clearer each gain and loss must be."""
 
     @property
     def gain(self) -> Change:
@@ -69,9 +71,10 @@ def judge(tradeoff: Tradeoff, subject: str = "this fix", tried: int = 1) -> Judg
 
     `tried` is how many fixes this one was picked from. The more there were, the clearer its gain must be.
     """
-    low, high = _allowing_for(tradeoff.gain, tried)
+    low, high = _allowing_for(tradeoff.gain, tried * tradeoff.judged_together)
     prices = sorted(tradeoff.prices, key=lambda price: price.gain.value / price.allowance)
-    too_high = [price for price in prices if _allowing_for(price.gain, len(prices))[1] < -price.allowance]
+    tests = len(prices) * tradeoff.judged_together
+    too_high = [price for price in prices if _allowing_for(price.gain, tests)[1] < -price.allowance]
     decision: Decision
     if high < 0 or too_high:
         decision, advice = "worse", f"do not use {subject}" + (", which costs too much" if high >= 0 else "")
@@ -89,7 +92,7 @@ def judge(tradeoff: Tradeoff, subject: str = "this fix", tried: int = 1) -> Judg
         moved = f"{'rises' if tradeoff.change.value > 0 else 'falls'} {levels}"
     else:
         moved = f"goes {levels}, which could be chance"
-    cost = f", and {_describe((too_high or prices)[0], len(prices))}" if prices else ""
+    cost = f", and {_describe((too_high or prices)[0], tests)}" if prices else ""
     unmeasured = f"; {tradeoff.unmeasured} was not measured" if tradeoff.unmeasured else ""
     figure, caution = tradeoff.figure[0].upper() + tradeoff.figure[1:], small_group_caution(tradeoff.smallest_group)
     return Judgement(
