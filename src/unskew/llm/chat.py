@@ -1,17 +1,14 @@
 """Two ways to ask a language model: at an endpoint that the user names, or on this machine."""
 
-import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
 
-from unskew.errors import UnskewError, first_line, require_extra
+from unskew.errors import UnskewError, first_line
+from unskew.llm.client import MALFORMED, Client, Filtered, text_of
 
-_RETRIES = 6
-_TIMEOUT_SECONDS = 300
-_TOKENS_FOR_REASONING = 8000
+TOKENS_FOR_REASONING = 8000
 _REASONING_START = re.compile(r"<think(?:ing)?>|\[THINK\]")
 _REASONING_END = re.compile(r"</think(?:ing)?>|\[/THINK\]")
 _LIST_START = re.compile(r'\s*(?:[-•"\[\d]|\* )')
@@ -41,58 +38,21 @@ def _with_room_to_reason(ask: Chat, has_answer: Callable[[str], object]) -> Chat
         reply = ask(question, seed, most_tokens + spare)
         if spare or not reply.cut_off or has_answer(without_reasoning(reply.text)):
             return reply
-        spare = _TOKENS_FOR_REASONING
+        spare = TOKENS_FOR_REASONING
         return ask(question, seed, most_tokens + spare)
 
     return ask_with_room
 
 
 def endpoint_chat(model: str, endpoint: str) -> Chat:
-    require_extra("openai", "llm", "An endpoint")
-    import openai
-
-    address = urlsplit(endpoint)
-    if address.scheme not in ("http", "https") or not address.hostname:
-        raise UnskewError("The endpoint must be an address such as http://localhost:8000/v1.")
-    # OpenAI's key goes to OpenAI alone. Left to itself, the client would send it to any address.
-    own_key = (
-        os.environ.get("OPENAI_API_KEY") if (address.scheme, address.hostname) == ("https", "api.openai.com") else None
-    )
-    key = os.environ.get("UNSKEW_API_KEY") or own_key or "no-key"
-    # The client retries with back-off, and waits as long as a rate limit's Retry-After asks.
-    client = openai.OpenAI(base_url=endpoint, api_key=key, max_retries=_RETRIES, timeout=_TIMEOUT_SECONDS)
-
-    # Endpoints differ in the settings that they take. A refused name gives way to the next in its list, or to none.
-    names = [["seed"], ["max_tokens", "max_completion_tokens"], ["temperature"]]
-
-    def complete(question: str, seed: int, most_tokens: int) -> Any:
-        while True:
-            values = zip(names, (seed, most_tokens, 1), strict=True)
-            settings: dict[str, Any] = {left[0]: value for left, value in values if left}
-            try:
-                return client.chat.completions.create(
-                    model=model, messages=[{"role": "user", "content": question}], **settings
-                )
-            except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-                if not settings:
-                    raise
-                sent = [left for left in names if left]
-                next((left for left in sent if left[0] in str(error)), sent[0]).pop(0)
+    client = Client(model, endpoint)
 
     def ask(question: str, seed: int, most_tokens: int) -> Reply:
         try:
-            choice = complete(question, seed, most_tokens).choices[0]
-            content = choice.message.content or ""
-            if isinstance(content, list):  # in parts, of which the reasoning is one
-                content = "".join(part["text"] for part in content if part.get("type") == "text")
-            return Reply(str(content), choice.finish_reason == "length")
-        except openai.APIError as error:
-            raise UnskewError(
-                f"The endpoint at {address.hostname} failed ({first_line(error).replace(key, '***')}). Check "
-                "its address, the model's name and UNSKEW_API_KEY. What was written so far is saved."
-            ) from None  # the cause holds the request, and so the key
-        except (ValueError, AttributeError, LookupError, TypeError):
-            return Reply("", cut_off=False)  # a malformed reply is one that gave nothing
+            choice = client.complete(question, {"seed": seed, "max_tokens": most_tokens, "temperature": 1}).choices[0]
+            return Reply(text_of(choice), choice.finish_reason == "length")
+        except (Filtered, *MALFORMED):
+            return Reply("", cut_off=False)  # such a reply is one that gave nothing
 
     # Reasoning that the prompt opened has no mark until it ends, so only a list is known to be an answer.
     return _with_room_to_reason(ask, _LIST_START.match)
