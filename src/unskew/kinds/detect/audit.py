@@ -12,6 +12,7 @@ from unskew.data.paths import user_path
 from unskew.errors import UnskewError
 from unskew.kinds.detect.detections import read_detections
 from unskew.kinds.detect.model import DetectSubject
+from unskew.kinds.detect.object_groups import object_groups
 from unskew.kinds.detect.result import DetectAudit, audit_verdict
 from unskew.kinds.detect.samples import Scenes, read_groups
 from unskew.kinds.detect.scoring import Scored, with_peaks
@@ -97,6 +98,7 @@ def _fields(scored: Scored, notes: list[str]) -> dict[str, Any]:
         "notes": scored.notes() + notes,
         "scores": scored.scores,
         "left_out": scored.scenes.left_out,
+        "object_groups": object_groups(scored),
         "samples": scored.table(),
         "examples": scored.examples(),
     }

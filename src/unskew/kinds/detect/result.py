@@ -5,11 +5,13 @@ from typing import Literal
 from unskew.kinds.detect import report
 from unskew.kinds.detect.change import DetectChange
 from unskew.kinds.detect.measures import DetectScores
+from unskew.report.object_groups import object_group_sections
 from unskew.report.parts import Section
 from unskew.report.wording import number, p_value, small_group_caution
 from unskew.results.base import AuditResult, CompareResult, FixResult
 from unskew.results.records import fit_section
 from unskew.stats.intervals import ALPHA
+from unskew.stats.object_groups import ObjectGroup
 
 
 class DetectAudit(AuditResult):
@@ -19,9 +21,12 @@ class DetectAudit(AuditResult):
     scores: DetectScores
     left_out: dict[str, int]
     """How many images were left out, by reason."""
+    object_groups: list[ObjectGroup] = []
+    """False positives by kind of object: the task's `object_groups`, or else the annotations' supercategories."""
 
     def own_sections(self) -> list[Section]:
-        return [*report.audit_sections(self.scores), *self.galleries(*report.FALSE_DETECTIONS)]
+        by_kind = object_group_sections(self.object_groups)
+        return [*report.audit_sections(self.scores), *by_kind, *self.galleries(*report.FALSE_DETECTIONS)]
 
 
 class DetectFix(FixResult):
