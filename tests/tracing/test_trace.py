@@ -13,11 +13,10 @@ from support import detectors, tiny
 
 import unskew
 from unskew import UnskewError
-from unskew.kinds.detect.trace import DetectorOutcome
 from unskew.models.clip import Clip
 from unskew.models.detectors.owl import Owl
 from unskew.stats.bias_vl import Truth
-from unskew.tracing.effects import figures
+from unskew.tracing.effects import FalsePositives, figures
 from unskew.tracing.masks import elsewhere
 
 SHAPES = {
@@ -48,7 +47,7 @@ def test_a_null_intervention_is_exactly_zero_everywhere(trace_any, swap):
     numbers = [result.scores.total, *(value for row in result.scores.effects for value in (row.direct, row.indirect))]
     numbers += [value for found in result.scores.screening for row in found.layers.values() for value in row]
     assert len(numbers) > 10 and not any(numbers)
-    assert "noise" in result.verdict
+    assert "chance" in result.verdict and not result.scores.passages
 
 
 def test_a_towers_output_carries_all_of_its_effect_and_none_of_the_others(trace_any):
@@ -245,7 +244,7 @@ def test_blinding_a_fair_model_does_not_pass_for_an_effect():
     for seed in range(40):
         values = np.random.default_rng(seed).normal(size=(100, 60))
         truth = Truth(values > 9, values < 9, np.arange(100) % 2, 2)
-        before, after = figures([values, values / 2], DetectorOutcome(truth, 0.5), seed)
+        before, after = figures([values, values / 2], FalsePositives(truth, 0), seed)
         assert (before - after).interval()[0] > 0
         found.append((before - after).stands_out())
     assert sum(found) <= 2

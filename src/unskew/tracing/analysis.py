@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from unskew.arrays import Floats
-from unskew.models.circuit import FUSION_IMAGE, FUSION_TEXT, IMAGE, TEXT
+from unskew.models.circuit import CONNECTOR, FUSION_IMAGE, FUSION_TEXT, IMAGE, LANGUAGE_IMAGE, TEXT
 from unskew.tracing import plan
 from unskew.tracing.choices import (
     CONTROL,
     IMAGE_ALONE,
+    WORDED,
     Offer,
     TraceOptions,
 )
@@ -18,6 +19,13 @@ from unskew.tracing.effects import QUALITY, SCORE, THRESHOLDED, Figures, Outcome
 from unskew.tracing.plan import BOTH, Experiment, Layers, Mediator, Probe
 from unskew.tracing.scores import PARTS, Contrast, Effect, Figure, HeadMap, Modalities, Total, TraceScores
 from unskew.tracing.study import Study
+
+_BLIND = {
+    IMAGE: "The image encoder never sees the text",
+    TEXT: "The text encoder never sees the image",
+    CONNECTOR: "The connector never sees the text",
+    LANGUAGE_IMAGE: "The image's positions come before the question",
+}
 
 
 class Analysis:
@@ -71,11 +79,17 @@ class Analysis:
             if (name in self.layers or name in (IMAGE, TEXT))
             and not any(plan.units_of(layer, self.options.kind) for layer in self.layers.get(name, ()))
         ]
+        if coarse := [name for name in wanted if len(self.layers.get(name, ())) > (self._most_depths(name) or np.inf)]:
+            steps = "; ".join(f"{self._most_depths(name)} in {PARTS[name]}" for name in coarse)
+            notes.append(f"To save time, only some depths were measured ({steps}). `--sweep depth` measures them all.")
         if lacking:
             notes.append(
                 f"No {self.options.kind} can be swapped in {' or '.join(lacking)}, so no effect is given there."
             )
         return notes
+
+    def _most_depths(self, component: str) -> int | None:
+        return None if self.options.sweeps or self.options.neurons else self.offer.anatomy.most_depths.get(component)
 
     def _fused(self) -> bool:
         return FUSION_IMAGE in self.layers
@@ -95,9 +109,9 @@ class Analysis:
                 # Without a fusion, patched texts are computed once for all images, which is cheaper than gradients.
                 if component == TEXT and not self._fused() and experiment in self._screened_experiments():
                     sweeps = [*sweeps, "heads"]
-                mediators += [
-                    each for name in sweeps for each in plan.sweep(experiment, component, name, self.layers, kind)
-                ]
+                for name in sweeps:
+                    swept = list(plan.sweep(experiment, component, name, self.layers, kind))
+                    mediators += plan.evenly_spaced(swept, self._most_depths(component))
         for text in self.options.neurons:
             mediators += plan.chosen_neurons(self.experiments, text, self.layers)
         return mediators
@@ -112,10 +126,14 @@ class Analysis:
             self.figures |= zip(wanted, figures(values, self.outcome, self.seed), strict=True)
 
     def _screen(self, experiment: Experiment) -> list[HeadMap]:
+        # A backward pass through a costly image encoder would double the time, so it waits to be asked for.
+        spared = self.offer.anatomy.costly and self.options.screen is None and not self.options.components
         components = [
             name
             for name in experiment.components
-            if name != BOTH and experiment.reaches(name) and (name != TEXT or self._fused())
+            if name not in (BOTH, CONNECTOR, *([IMAGE] if spared else []))
+            and experiment.reaches(name)
+            and (name != TEXT or self._fused())
         ]
         heads = {
             (name, index): count
@@ -162,12 +180,16 @@ class Analysis:
             intervention=experiment.intervention,
             description=self.offer.describe(experiment),
             before=before.value[SCORE],
-            noise_floor=before.shuffled.mean(),
-            p_value=before.p_value,
+            noise_floor=before.chance(),
+            p_value=before.p_value(),
+            names_the_group=experiment.base.text == WORDED,
             total=effect.value[SCORE],
             interval=effect.interval(),
+            chance=effect.chance(),
             stands_out=effect.stands_out(),
+            share_interval=effect.share_of(before)[1] if effect.stands_out() and before.value[SCORE] else None,
             thresholded_before=before.value[THRESHOLDED],
+            thresholded_floor=before.chance(THRESHOLDED),
             thresholded=_figure(effect, THRESHOLDED),
             quality_before=before.value[QUALITY] if has_quality else None,
             quality=_figure(effect, QUALITY) if has_quality else None,
@@ -184,8 +206,9 @@ class Analysis:
         share = None
         if total.stands_out():
             share, intervals["share"] = effects["indirect"].share_of(total)
-        other = "text" if mediator.component == IMAGE else "image"
-        blind = f"The {mediator.component} encoder never sees the {other}, so a change to it cannot pass through."
+        ruled_out = None
+        if not experiment.reaches(mediator.component):
+            ruled_out = f"{_BLIND[mediator.component]}, so {self.offer.describe(experiment)} cannot act there."
         return Effect(
             intervention=experiment.intervention,
             component=mediator.component,
@@ -196,22 +219,26 @@ class Analysis:
             direct=effects["direct"].value[SCORE],
             indirect=effects["indirect"].value[SCORE],
             intervals=intervals,
+            chance={name: effect.chance() for name, effect in effects.items()},
             stands_out=effects["indirect"].stands_out(comparisons),
             share=share,
             thresholded={name: _figure(effect, THRESHOLDED) for name, effect in effects.items()},
             quality={
                 name: _figure(each, QUALITY) for name, each in effects.items() if np.isfinite(each.value[QUALITY])
             },
-            ruled_out=None if experiment.reaches(mediator.component) else blind,
+            ruled_out=ruled_out,
         )
 
 
 def _figure(effect: Figures, which: int) -> Figure:
-    return Figure(value=effect.value[which], interval=effect.interval(which))
+    chance = None if which == QUALITY else effect.chance(which)
+    return Figure(value=effect.value[which], interval=effect.interval(which), chance=chance)
 
 
 def _contrast(effect: Figures) -> Contrast:
-    return Contrast(value=effect.value[SCORE], interval=effect.interval(), stands_out=effect.stands_out())
+    return Contrast(
+        value=effect.value[SCORE], interval=effect.interval(), chance=effect.chance(), stands_out=effect.stands_out()
+    )
 
 
 def _modalities(image: Figures, text: Figures, both: Figures) -> Modalities:

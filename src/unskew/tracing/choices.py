@@ -4,18 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import get_args
 
-from unskew.errors import UnskewError
+from unskew.errors import UnskewError, listing
 from unskew.models.circuit import SiteKind
 from unskew.options import Swap
-from unskew.tracing import plan
-from unskew.tracing.plan import Experiment, Input
+from unskew.tracing.plan import ORIGINAL, TWO_TOWERS, Anatomy, Experiment, Input
 from unskew.tracing.scores import PARTS
 from unskew.workflow.run import require_choice
 
 # The versions of the inputs. "Same" and "again" are the originals under other names, so that null really runs.
-ORIGINAL, SAME, CONTROL = "original", "same", "control"
+SAME, CONTROL = "same", "control"
 PLAIN, AGAIN, WORDED, REPLACED = "plain", "again", "worded", "replaced"
-IMAGE_INTERVENTIONS = ("mask", "counterfactual", "resample")
+IMAGE_INTERVENTIONS = ("matched", "mask", "counterfactual", "resample")
 _INTERVENTIONS = (*IMAGE_INTERVENTIONS, "replace", "both", "null")
 IMAGE_ALONE = "image alone"
 
@@ -70,12 +69,18 @@ class Offer:
     """For each of the others, what it would need."""
     worded: str = PLAIN
     """The text that has words to replace."""
+    anatomy: Anatomy = TWO_TOWERS
 
     def experiments(self, options: TraceOptions) -> list[Experiment]:
+        if foreign := [name for name in options.components if name not in self.anatomy.components]:
+            raise UnskewError(
+                f"This model has no component {foreign[0]!r}. Choose among {listing(self.anatomy.components)}."
+            )
         offered = [name for name in self.descriptions if name in IMAGE_INTERVENTIONS]
         image = next((name for name in (*options.interventions, *offered) if name in IMAGE_INTERVENTIONS), "mask")
         has_text = "replace" in self.descriptions
-        names = options.interventions or (offered[:1] + ["replace"] * has_text + ["both"] * bool(offered and has_text))
+        possible = offered[:1] + ["replace"] * has_text + ["both"] * bool(offered and has_text)
+        names = options.interventions or (possible[:1] if self.anatomy.costly else possible)
         for needed in {
             part for name in names or ["mask"] for part in ((image, "replace") if name == "both" else (name,))
         }:
@@ -89,7 +94,7 @@ class Offer:
                 "replace": (worded, Input(ORIGINAL, REPLACED)),
                 "both": (worded, Input(image, REPLACED)),
             }.get(name, (plain, Input(name, PLAIN)))
-            usual = tuple(PARTS) if name == "null" else plan.default_components(base, changed)
+            usual = self.anatomy.components if name == "null" else self.anatomy.usual_components(base, changed)
             experiments.append(Experiment(name, base, changed, options.components or usual))
         # These have a total effect only.
         if "mask" in names:

@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from unskew.arrays import Floats
-from unskew.stats.bias_vl import RESAMPLES, Truth, around, group_means, group_sums, spread
+from unskew.arrays import Bools, Floats
+from unskew.stats.bias_vl import RESAMPLES, Truth, around, bias_vl, group_means, group_sums, overall_rate, spread
 from unskew.stats.intervals import Interval, z_score
 
 SCORE, THRESHOLDED, QUALITY = range(3)
@@ -29,6 +29,19 @@ class Outcome(Protocol):
         """The second and third figures, from groups × images `weights` and images × classes `values`."""
 
 
+@dataclass(frozen=True)
+class FalsePositives:
+    """The outcome where a model says which objects are there. It reports one whose value passes `threshold`."""
+
+    truth: Truth
+    threshold: float
+    names: tuple[str, str, str] = ("gap in mean logit", "BiasVL", "recall")
+
+    def thresholded(self, weights: Floats, values: Floats) -> tuple[Floats, Floats]:
+        detected: Bools = values > self.threshold
+        return bias_vl(weights, detected, self.truth), overall_rate(weights, detected, self.truth.present)
+
+
 def _compared(truth: Truth) -> int:
     """The classes that two or more groups have images for."""
     return max(1, int(((group_sums(truth.membership, truth.absent) > 0).sum(axis=0) > 1).sum()))
@@ -44,7 +57,7 @@ def score_gap_slopes(values: Floats, truth: Truth) -> Floats:
     """The derivative of `score_gap` by each value."""
     means, counts = group_means(truth.membership, values, truth.absent), group_sums(truth.membership, truth.absent)
     signs = (means == np.fmax.reduce(means, axis=0)).astype(float) - (means == np.fmin.reduce(means, axis=0))
-    slopes: Floats = (signs / np.maximum(counts, 1))[truth.groups] * truth.absent / _compared(truth)
+    slopes: Floats = truth.membership.T @ (signs / np.where(counts > 0, counts, 1)) * truth.absent / _compared(truth)
     return slopes
 
 
@@ -55,7 +68,7 @@ class Figures:
     value: Floats
     resampled: Floats
     shuffled: Floats
-    """The continuous figure with the groups shuffled."""
+    """Shuffles of the groups × the three figures."""
 
     def __sub__(self, other: "Figures") -> "Figures":
         return Figures(self.value - other.value, self.resampled - other.resampled, self.shuffled - other.shuffled)
@@ -63,9 +76,12 @@ class Figures:
     def interval(self, which: int = SCORE) -> Interval:
         return around(float(self.value[which]), self.resampled[:, which])
 
-    @property
-    def p_value(self) -> float:
-        return (1 + int((self.shuffled >= self.value[SCORE] - 1e-12).sum())) / (1 + len(self.shuffled))
+    def chance(self, which: int = SCORE) -> float:
+        """What the figure is on average where the groups are drawn at random."""
+        return float(self.shuffled[:, which].mean())
+
+    def p_value(self, which: int = SCORE) -> float:
+        return (1 + int((self.shuffled[:, which] >= self.value[which] - 1e-12).sum())) / (1 + len(self.shuffled))
 
     def stands_out(self, comparisons: int = 1) -> bool:
         """Whether it differs both from zero and from what the same change does to groups drawn at random.
@@ -73,8 +89,8 @@ class Figures:
         The second matters because a gap between means is never negative: anything that makes scores vary less
         narrows it, bias or no bias.
         """
-        value, noise = self.value[SCORE], max(self.resampled[:, SCORE].std(), self.shuffled.std())
-        by_chance = self.shuffled.mean()
+        value, noise = self.value[SCORE], max(self.resampled[:, SCORE].std(), self.shuffled[:, SCORE].std())
+        by_chance = self.chance()
         beyond = value - max(by_chance, 0) if value > 0 else min(by_chance, 0) - value
         return bool(beyond > z_score(comparisons) * noise + 1e-12)
 
@@ -92,7 +108,7 @@ def figures(runs: Sequence[Floats] | Floats, outcome: Outcome, seed: int) -> lis
         return np.stack([score_gap(weights, values, truth), *outcome.thresholded(weights, values)], axis=-1)
 
     resampled = [[three(weights, values) for values in runs] for weights in truth.resampled(RESAMPLES, seed)]
-    shuffled = [[score_gap(weights, values, truth) for values in runs] for weights in truth.shuffled(_SHUFFLES, seed)]
+    shuffled = [[three(weights, values) for values in runs] for weights in truth.shuffled(_SHUFFLES, seed)]
     return [
         Figures(three(truth.membership, values), *parts)
         for values, *parts in zip(

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from unskew.errors import UnskewError
-from unskew.models.circuit import Chain, SiteKind, Tap
+from unskew.models.circuit import LANGUAGE_TEXT, Chain, SiteKind, Tap
 from unskew.tracing.plan import OUTPUT, Site, units_of
 
 Place = tuple[str, int]
 """A component and one of its layers."""
+Rows = tuple[list[int], list[int]]
+"""Where two texts differ in length: some positions of one, and the positions of its donor that answer to them."""
 
 
 class Watch(Tap):
@@ -32,27 +34,42 @@ class Swap(Tap):
 
     replaces = True
 
-    def __init__(self, kind: SiteKind, donor: Tensor, shares: Tensor | None) -> None:
-        self.kind, self._donor, self._shares = kind, donor, shares
+    def __init__(self, kind: SiteKind, donor: Tensor, shares: Tensor | None, rows: Rows | None = None) -> None:
+        self.kind, self._donor, self._shares, self._rows = kind, donor, shares, rows
 
     def whole(self, kind: SiteKind) -> Tensor | None:
-        return self._donor if kind == self.kind and self._shares is None else None
+        return self._donor if kind == self.kind and self._shares is None and self._rows is None else None
 
     def __call__(self, kind: SiteKind, value: Tensor) -> Tensor:
         if kind != self.kind:
             return value
-        if value.shape != self._donor.shape:
-            raise UnskewError("The original and the intervened input differ in size, so their sites do not line up.")
+        donor = self._lined_up(value)
         if self._shares is None:
-            return self._donor
+            return donor
         shares = self._shares.to(value.device)
         if kind == "weights":
             shares = shares.view(-1, *[1] * (value.ndim - 2))
         else:
             shares = shares.repeat_interleave(value.shape[-1] // len(shares))
         if shares.requires_grad:
-            return (value + shares * (self._donor - value.detach())).to(value.dtype)
-        return torch.where(shares > 0, self._donor, value)
+            return (value + shares * (donor - value.detach())).to(value.dtype)
+        return torch.where(shares > 0, donor, value)
+
+    def _lined_up(self, value: Tensor) -> Tensor:
+        """The donor's values in this run's shape. A position that has no counterpart keeps its own."""
+        if self._rows is None:
+            if value.shape != self._donor.shape:
+                raise UnskewError(
+                    "The original and the intervened input differ in size, so their sites do not line up."
+                )
+            return self._donor
+        if self.kind == "weights":
+            raise UnskewError(
+                "The questions with and without the group's word have different numbers of tokens, so their attention "
+                "weights do not line up. Use --swap heads, or an intervention on the image."
+            )
+        own, donors = (torch.tensor(rows, device=value.device) for rows in self._rows)
+        return value.index_copy(-2, own, self._donor.index_select(-2, donors))
 
 
 def places_of(chain: Chain) -> list[list[Place]]:
@@ -90,7 +107,9 @@ class Pass:
             self._states.append(self._step(index, self._states[-1], taps or self._kept))
         self.output = chain.finish(self._states[-1])
 
-    def patched(self, patches: Iterable[tuple[Site, ...]], donor: "Pass") -> Iterator[tuple[tuple[Site, ...], Any]]:
+    def patched(
+        self, patches: Iterable[tuple[Site, ...]], donor: "Pass", rows: Rows | None = None
+    ) -> Iterator[tuple[tuple[Site, ...], Any]]:
         """The output with each patch of sites taken from the donor."""
         plans = {patch: [tuple(s for s in patch if s[:2] in places) for places in self._places] for patch in patches}
         previous: list[tuple[Site, ...]] = [()] * len(self._places)
@@ -102,32 +121,32 @@ class Pass:
                 continue
             start = next((index for index, sites in enumerate(plan) if sites != previous[index]), len(plan))
             for index in range(start, len(plan)):
-                taps = {(site.component, site.layer): self._swap(site, donor) for site in plan[index]}
+                taps = {
+                    (site.component, site.layer): donor._swap(site[:2], self._shares(site), rows)
+                    for site in plan[index]
+                }
                 states[index + 1] = self._step(index, states[index], taps)
             previous = plan
             yield patch, self._chain.finish(states[-1])
 
-    def blends(self, gates: Mapping[Place, Tensor]) -> dict[Place, Tap]:
+    def blends(self, gates: Mapping[Place, Tensor], rows: Rows | None = None) -> dict[Place, Tap]:
         """Taps that move each head towards this pass's value by its gate, for taking gradients at zero."""
-        return {
-            place: Swap(self._kind, self._value(place), gate) for place, gate in gates.items() if place in self._units
-        }
+        return {place: self._swap(place, gate, rows) for place, gate in gates.items() if place in self._units}
 
     def _step(self, index: int, state: Any, taps: Mapping[Place, Tap]) -> Any:
         return self._chain.stages[index].run(
             state, *(taps.get(place) or Watch(self._kind) for place in self._places[index])
         )
 
-    def _value(self, place: Place) -> Tensor:
+    def _shares(self, site: Site) -> Tensor | None:
+        if not site.units:
+            return None
+        return torch.zeros(self._units[site.component, site.layer]).index_fill(0, torch.tensor(site.units), 1)
+
+    def _swap(self, place: Place, shares: Tensor | None, rows: Rows | None) -> Swap:
+        """A tap that gives this pass's value at a place to another run."""
         if (value := self._kept[place].value) is None:
             raise UnskewError(
                 f"This model's {self._kind} cannot be reached in layer {place[1] + 1} of its {place[0]} part."
             )
-        return value
-
-    def _swap(self, site: Site, donor: "Pass") -> Swap:
-        place, shares = (site.component, site.layer), None
-        if site.units:
-            shares = torch.zeros(self._units[place])
-            shares[list(site.units)] = 1
-        return Swap(self._kind, donor._value(place), shares)
+        return Swap(self._kind, value, shares, rows if place[0] == LANGUAGE_TEXT else None)

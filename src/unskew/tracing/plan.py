@@ -1,18 +1,66 @@
 """Which runs a trace needs. A run is an input, and the sites at which it takes another input's values."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from unskew.errors import UnskewError, listing
-from unskew.models.circuit import FUSION_IMAGE, FUSION_TEXT, IMAGE, TEXT, Layer, SiteKind
+from unskew.models.circuit import (
+    CONNECTOR,
+    FUSION_IMAGE,
+    FUSION_TEXT,
+    IMAGE,
+    LANGUAGE_IMAGE,
+    LANGUAGE_TEXT,
+    TEXT,
+    Layer,
+    SiteKind,
+)
 
 BOTH = "both"
 OUTPUT = -1
 """In place of a layer: the tower's final output."""
 
+ORIGINAL = "original"
+"""The version of an image that no intervention has touched."""
+
 Layers = Mapping[str, Sequence[Layer]]
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    """The components of one sort of model, and those that a trace follows unless the user names others."""
+
+    for_image: tuple[str, ...]
+    for_text: tuple[str, ...]
+    for_both: tuple[str, ...]
+    most_depths: Mapping[str, int] = field(default_factory=dict)
+    """At how many depths each component is measured, unless the user asks for a sweep. Empty for every layer."""
+
+    @property
+    def costly(self) -> bool:
+        """Whether a trace does only the essentials unless the user asks for more."""
+        return bool(self.most_depths)
+
+    @property
+    def components(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.for_image, *self.for_text, *self.for_both)))
+
+    def usual_components(self, base: "Input", changed: "Input") -> tuple[str, ...]:
+        if base.image != changed.image and base.text != changed.text:
+            return self.for_both
+        return self.for_image if base.image != changed.image else self.for_text
+
+
+TWO_TOWERS = Anatomy((IMAGE, FUSION_IMAGE), (TEXT, FUSION_TEXT), (IMAGE, TEXT, BOTH))
+"""The paper's choice: an intervention's own encoder and its side of any fusion, or both encoders."""
+GENERATIVE = Anatomy(
+    (IMAGE, CONNECTOR, LANGUAGE_IMAGE, LANGUAGE_TEXT),
+    (LANGUAGE_TEXT,),
+    (LANGUAGE_TEXT,),
+    most_depths={IMAGE: 3, LANGUAGE_IMAGE: 3, LANGUAGE_TEXT: 6},
+)
 
 
 class Input(NamedTuple):
@@ -36,6 +84,14 @@ class Probe(NamedTuple):
     donor: Input | None = None
     sites: tuple[Site, ...] = ()
 
+    def simplified(self, unchanged: Collection[str]) -> "Probe":
+        """The run that gives the same result for an image whose `unchanged` versions are the original itself."""
+        own, donor = (
+            side._replace(image=ORIGINAL) if side.image in unchanged else side
+            for side in (self.input, self.donor or self.input)
+        )
+        return Probe(own) if self.donor is None or own == donor else Probe(own, donor, self.sites)
+
 
 @dataclass(frozen=True)
 class Experiment:
@@ -45,9 +101,10 @@ class Experiment:
     components: tuple[str, ...]
 
     def reaches(self, component: str) -> bool:
-        """Whether the intervention can pass through a component. A tower reads only its own modality."""
-        same = {IMAGE: self.base.image == self.changed.image, TEXT: self.base.text == self.changed.text}
-        return not same.get(component, False)
+        """Whether the intervention can pass through a component, since some read only one modality."""
+        if component in (IMAGE, CONNECTOR, LANGUAGE_IMAGE):
+            return self.base.image != self.changed.image
+        return component != TEXT or self.base.text != self.changed.text
 
 
 @dataclass(frozen=True)
@@ -71,6 +128,8 @@ class Mediator:
         return self._probe(self.experiment.base, self.experiment.changed)
 
     def _probe(self, input_: Input, donor: Input) -> Probe:
+        if self.component == CONNECTOR:  # its output is all that the language model gets of the image
+            return Probe(Input(donor.image, input_.text))
         sites = tuple(site for site in self.sites if self.experiment.reaches(site.component))
         return Probe(input_, donor, sites) if sites else Probe(input_)
 
@@ -80,11 +139,23 @@ def units_of(layer: Layer, kind: SiteKind) -> int:
     return layer.neurons if kind == "neurons" else layer.heads if layer.attends or kind == "heads" else 0
 
 
+def evenly_spaced(mediators: Sequence[Mediator], most: int | None) -> list[Mediator]:
+    """At most so many of a sweep's mediators, with the last among them."""
+    steps = min(most or len(mediators), len(mediators))
+    return [_at_step(mediators, step, steps) for step in range(1, steps + 1)]
+
+
+def _at_step(mediators: Sequence[Mediator], step: int, steps: int) -> Mediator:
+    return mediators[math.ceil(step * len(mediators) / steps) - 1]
+
+
 def sweep(experiment: Experiment, component: str, name: str, layers: Layers, kind: SiteKind) -> Iterator[Mediator]:
     if component == BOTH:
         yield from _both(experiment, name, layers, kind)
         return
     usable = [(index, layer) for index, layer in enumerate(layers.get(component, ())) if units_of(layer, kind)]
+    if name == "output" and component == CONNECTOR and usable:
+        yield Mediator(experiment, component, name, 1, "output", (Site(component, 0),))
     if name == "output" and component in (IMAGE, TEXT):
         yield Mediator(
             experiment, component, name, len(layers.get(component, ())), "output", (Site(component, OUTPUT),)
@@ -130,13 +201,6 @@ def _both(experiment: Experiment, name: str, layers: Layers, kind: SiteKind) -> 
         return
     steps = max(map(len, towers))
     for step in range(1, steps + 1):
-        image, text = (tower[math.ceil(step * len(tower) / steps) - 1] for tower in towers)
+        image, text = (_at_step(tower, step, steps) for tower in towers)
         label = "both outputs" if name == "output" else f"the first {step / steps:.0%} of each"
         yield Mediator(experiment, BOTH, name, max(image.depth, text.depth, step), label, image.sites + text.sites)
-
-
-def default_components(base: Input, changed: Input) -> tuple[str, ...]:
-    """The paper's components for an intervention: its modality's encoder and side of the fusion, or both encoders."""
-    if base.image != changed.image and base.text != changed.text:
-        return IMAGE, TEXT, BOTH
-    return (IMAGE, FUSION_IMAGE) if base.image != changed.image else (TEXT, FUSION_TEXT)

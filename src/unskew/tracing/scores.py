@@ -1,9 +1,8 @@
-"""A trace's figures, and its finding in words. A positive effect is a reduction of the gap."""
+"""A trace's figures. A positive effect is a reduction of the gap."""
 
 from pydantic import BaseModel
 
-from unskew.report.wording import p_value, small_group_caution
-from unskew.stats.intervals import ALPHA, Interval
+from unskew.stats.intervals import Interval
 
 PARTS = {
     "image": "the image encoder",
@@ -11,12 +10,17 @@ PARTS = {
     "fusion-image": "the fusion encoder's image side",
     "fusion-text": "the fusion encoder's text side",
     "both": "both encoders",
+    "connector": "the connector",
+    "language-image": "the language model's image positions",
+    "language-text": "the language model's text positions",
 }
 
 
 class Figure(BaseModel):
     value: float
     interval: Interval
+    chance: float | None = None
+    """The same figure with the groups shuffled. Traces that earlier releases stored have no chance levels."""
 
 
 class Total(BaseModel):
@@ -26,10 +30,16 @@ class Total(BaseModel):
     noise_floor: float
     p_value: float
     """Of the gap before the intervention."""
+    names_the_group: bool = False
+    """Whether the trace put each image's group into the prompt, to have a word to replace."""
     total: float
     interval: Interval
+    chance: float | None = None
     stands_out: bool
+    share_interval: Interval | None = None
+    """Of the total effect as a share of the gap before, where it stands out."""
     thresholded_before: float
+    thresholded_floor: float | None = None
     thresholded: Figure
     quality_before: float | None
     quality: Figure | None
@@ -46,6 +56,7 @@ class Effect(BaseModel):
     direct: float
     indirect: float
     intervals: dict[str, Interval]
+    chance: dict[str, float] = {}
     stands_out: bool
     """Of the indirect effect, allowing for every mediator in its sweep."""
     share: float | None
@@ -79,6 +90,20 @@ class HeadMap(BaseModel):
     """Each head's indirect effect, to first order."""
 
 
+class Passage(BaseModel):
+    """A part of the model that carries a clear share of an intervention's effect."""
+
+    intervention: str
+    component: str
+    layers: str
+    """In words, where the middle half of the part's effect builds up, or the single site that was patched."""
+    first_depth: int
+    last_depth: int
+    share: float
+    """Of the total effect, through the layers up to `last_depth` or through the single site."""
+    interval: Interval
+
+
 class TraceScores(BaseModel):
     outcome: str
     thresholded_outcome: str
@@ -92,49 +117,16 @@ class TraceScores(BaseModel):
     """Masking's total effect, less that of masking as much elsewhere."""
     modalities: Modalities | None
     screening: list[HeadMap]
+    passages: list[Passage] = []
+    """For each intervention with a clear effect, the parts that carry it, the one that the verdict names first."""
 
+    def curves(self) -> dict[tuple[str, str], list[Effect]]:
+        """The depth sweeps, by intervention and component."""
+        curves: dict[tuple[str, str], list[Effect]] = {}
+        for effect in self.effects:
+            if effect.sweep == "depth":
+                curves.setdefault((effect.intervention, effect.component), []).append(effect)
+        return curves
 
-def trace_verdict(scores: TraceScores, smallest_group: int) -> str:
-    first, caution = scores.totals[0], small_group_caution(smallest_group)
-    traced = {effect.intervention for effect in scores.effects} or {first.intervention}
-    total = next((each for each in scores.totals if each.stands_out and each.intervention in traced), None)
-    if total is None:
-        gap = f"{first.before:.3f} where chance gives {first.noise_floor:.3f}, {p_value(first.p_value)}"
-        if first.p_value >= ALPHA:
-            return f"Nothing stands above the noise: the {scores.outcome} between the groups is {gap}{caution}."
-        low, high = first.interval
-        return (
-            f"The groups differ (the {scores.outcome} is {gap}), but no intervention's effect stands above the noise: "
-            f"{first.description} narrows it by {first.total:.3f} (95% interval {low:.3f} to {high:.3f}){caution}."
-        )
-    low, high = sorted(abs(end) / total.before for end in total.interval)
-    finding = (
-        f"{total.description[0].upper()}{total.description[1:]} {'narrows' if total.total > 0 else 'widens'} the "
-        f"{scores.outcome} by {abs(total.total) / total.before:.0%} (95% interval {low:.0%} to {high:.0%})"
-    )
-    if total.intervention == "mask" and scores.beyond_control and not scores.beyond_control.stands_out:
-        finding += ", not clearly more than masking as much elsewhere"
-    idle = f"; {first.description} has no effect that stands above the noise" * (total is not first)
-    return f"{finding}, and {_carrier(scores, total)}{idle}{caution}."
-
-
-def _carrier(scores: TraceScores, total: Total) -> str:
-    rows = [each for each in scores.effects if each.intervention == total.intervention]
-    deepest = {each.component: each for each in rows if each.sweep == "depth"}
-    clear = [each for each in deepest.values() if each.stands_out] or [each for each in rows if each.stands_out]
-    if not clear:
-        return "no single part's share of that stands above the noise"
-    best = max(clear, key=lambda each: each.share or 0)
-    if best.sweep != "depth":
-        return f"{best.share:.0%} of that passes through {PARTS[best.component]}'s {best.name}"
-    # The depth from which the share stays above half: an early swap can disturb the model without carrying anything.
-    half = best
-    for each in reversed([each for each in rows if (each.component, each.sweep) == (best.component, "depth")]):
-        if (each.share or 0) < (best.share or 0) / 2:
-            break
-        half = each
-    sites = {"heads": "", "weights": "the attention weights of ", "neurons": "the MLPs of "}[scores.swap]
-    return (
-        f"{best.share:.0%} of that passes through {sites}{PARTS[best.component]}, half of it by "
-        f"{half.name.removeprefix('up to ')}"
-    )
+    def total_of(self, intervention: str) -> Total:
+        return next(total for total in self.totals if total.intervention == intervention)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,10 +24,14 @@ if TYPE_CHECKING:
     import torch
     from PIL.Image import Image
 
+    from unskew.tracing.patching import Rows
     from unskew.tracing.tracer import Tracer
 
 # Each holds two passes' states and kept values: under a gigabyte without a fusion, and several with one.
 _MOST_THREADS, _MOST_WITH_FUSION = 4, 1
+
+_Work = Callable[[Mapping[str, Any], dict[str, Any], int], "torch.Tensor"]
+"""Takes an image's versions, the image chain's outputs that are known for them, and the image's position."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +42,25 @@ class Edit:
     """From the image at a position."""
     salts: Sequence[bytes] = ()
     """For each image, whatever else its version depends on."""
+    spares: frozenset[int] = frozenset()
+    """The positions of the images that it leaves as they are, for which nothing need be patched."""
 
 
 UNCHANGED = Edit(lambda image, _: image)
+
+
+@dataclass
+class KeptOutputs:
+    """The image chain's outputs, held from one round of a trace to the next where they are small and costly."""
+
+    size_of: Callable[[Any], int]
+    bytes_left: int = 500_000_000
+    outputs: dict[int, dict[str, Any]] = field(default_factory=dict)
+
+    def keep(self, position: int, outputs: dict[str, Any]) -> None:
+        if position not in self.outputs and self.bytes_left > 0:
+            self.bytes_left -= sum(map(self.size_of, outputs.values()))
+            self.outputs[position] = outputs
 
 
 @dataclass(frozen=True)
@@ -60,6 +80,9 @@ class Study:
     read: Callable[[Any], torch.Tensor]
     recipe: object = None
     """Anything else that the circuit depends on."""
+    line_up: Callable[[Any, Any], Rows | None] | None = None
+    """Pairs the positions of two prompts. Without it, prompts that differ in layout are refused."""
+    kept: KeptOutputs | None = None
 
     def layers(self) -> Layers:
         def compute(model: Any) -> list[tuple[Any, ...]]:
@@ -75,9 +98,15 @@ class Study:
     def patch(self, probes: Sequence[Probe], kind: SiteKind, label: str) -> Floats:
         """Probes × images × classes, in a temporary file so that memory does not limit the images."""
 
-        def work(tracer: Tracer) -> Callable[[Mapping[str, Any], int], torch.Tensor]:
-            run = tracer.patcher(probes)
-            return lambda images, _: run(images)
+        def patcher(tracer: Tracer, unchanged: frozenset[str]) -> Callable[..., torch.Tensor]:
+            distinct: dict[Probe, int] = {}
+            order = [distinct.setdefault(probe.simplified(unchanged), len(distinct)) for probe in probes]
+            run = tracer.patcher(list(distinct))
+            return lambda images, known: run(images, known)[order]
+
+        def work(tracer: Tracer) -> _Work:
+            runs = {each: patcher(tracer, each) for each in set(map(self._unchanged, range(len(self.images))))}
+            return lambda images, known, position: runs[self._unchanged(position)](images, known)
 
         pairs = [(probe.input, probe.donor or probe.input) for probe in probes]
         values: Floats = np.empty(0)
@@ -93,12 +122,18 @@ class Study:
     ) -> Floats:
         """Each head's estimated indirect effect on the outcome Σ weights · values."""
 
-        def work(tracer: Tracer) -> Callable[[Mapping[str, Any], int], torch.Tensor]:
+        def work(tracer: Tracer) -> _Work:
             import torch
 
-            run = tracer.screener(experiment.base, experiment.changed, heads)
-            # Scaled up, or the gradients would underflow in float16.
-            return lambda images, position: run(images, torch.tensor(weights[position] * scale)) / scale
+            screener = tracer.screener(experiment.base, experiment.changed, heads)
+
+            def run(images: Mapping[str, Any], known: dict[str, Any], position: int) -> torch.Tensor:
+                if Probe(*pair).simplified(self._unchanged(position)).donor is None:
+                    return torch.zeros(sum(heads.values()))
+                # Scaled up, or the gradients would underflow in float16.
+                return screener(images, known, torch.tensor(weights[position] * scale)) / scale
+
+            return run
 
         scale = 1 / (float(np.abs(weights).max()) or 1)
         pair = experiment.base, experiment.changed
@@ -108,12 +143,16 @@ class Study:
             slopes += found
         return -slopes
 
+    def _unchanged(self, position: int) -> frozenset[str]:
+        """The versions of an image that are the original itself."""
+        return frozenset(name for name, edit in self.edits.items() if position in edit.spares)
+
     def _map(
         self,
         recipe: list[Any],
         pairs: Sequence[tuple[Input, Input]],
         kind: SiteKind,
-        work: Callable[[Tracer], Callable[[Mapping[str, Any], int], torch.Tensor]],
+        work: Callable[[Tracer], _Work],
         label: str,
         more_salts: Sequence[bytes] = (),
     ) -> Iterator[tuple[int, Floats]]:
@@ -121,24 +160,27 @@ class Study:
         texts = [{name: each[name] for name in sorted({s.text for pair in pairs for s in pair})} for each in self.texts]
 
         def plan(model: Any, dtype: torch.dtype) -> ImageWork:
-            from unskew.tracing.tracer import Tracer
+            from unskew.tracing.tracer import Tracer, has_fusion
 
             circuit, runs = self.circuit(model, dtype), {}
             with inference():
                 for versions in texts:
                     if (key := make_key(versions)) not in runs:
-                        runs[key] = work(Tracer(circuit, kind, self.read, self._aligned(model, versions, pairs)))
+                        prompts = self._aligned(model, versions, pairs)
+                        runs[key] = work(Tracer(circuit, kind, self.read, prompts, self.line_up))
 
             def prepare(image: Image, position: int) -> tuple[dict[str, Any], int]:
                 return {name: model.prepare(edit.apply(image, position)) for name, edit in edits.items()}, position
 
             def compute(batch: list[Any]) -> list[Arrays]:
                 ((images, position),) = batch
-                return [
-                    {"values": runs[text_keys[self.text_of_image[position]]](images, position).float().cpu().numpy()}
-                ]
+                known = self.kept.outputs.get(position, {}) if self.kept else {}
+                values = runs[text_keys[self.text_of_image[position]]](images, known, position)
+                if self.kept:
+                    self.kept.keep(position, known)
+                return [{"values": values.float().cpu().numpy()}]
 
-            return ImageWork(prepare, compute, 1, _MOST_WITH_FUSION if circuit.joint.stages else _MOST_THREADS)
+            return ImageWork(prepare, compute, 1, _MOST_WITH_FUSION if has_fusion(circuit) else _MOST_THREADS)
 
         text_keys = [make_key(versions) for versions in texts]
         columns = [
@@ -162,7 +204,8 @@ class Study:
     ) -> list[dict[str, Any]]:
         prompts = {name: self.prompts(model, version) for name, version in versions.items()}
         for first, second in {(one.text, other.text) for one, other in pairs}:
-            if [counts for _, counts in prompts[first]] != [counts for _, counts in prompts[second]]:
+            layouts = [[layout for _, layout in prompts[name]] for name in (first, second)]
+            if self.line_up is None and layouts[0] != layouts[1]:
                 raise UnskewError(
                     "A replaced word and its replacement have different numbers of tokens for this model, so the two "
                     "texts' positions do not line up. In the task, choose a replacement of the same length."

@@ -12,7 +12,6 @@ import numpy as np
 from unskew.arrays import UNKNOWN, Floats
 from unskew.data.captions import replace_words
 from unskew.data.dataset import Dataset
-from unskew.data.images import ImageSet
 from unskew.engine.reading import read_images
 from unskew.errors import UnskewError
 from unskew.kinds.classify.classifier import Classifier
@@ -24,12 +23,12 @@ from unskew.models.circuit import Chain, Circuit
 from unskew.stats.bias_vl import Truth, group_means, overall_rate
 from unskew.tracing.analysis import Analysis
 from unskew.tracing.choices import AGAIN, PLAIN, REPLACED, Offer, TraceOptions
-from unskew.tracing.inputs import NEEDS, ImageVersions, trace_examples, trace_table
+from unskew.tracing.finishing import finish
+from unskew.tracing.inputs import NEEDS, ImageVersions, stand_ins, traced_attribute
 from unskew.tracing.result import Trace
-from unskew.tracing.scores import trace_verdict
 from unskew.tracing.study import Study
 from unskew.workflow.provenance import provenance
-from unskew.workflow.run import Run, require_choice
+from unskew.workflow.run import Run
 
 if TYPE_CHECKING:
     import torch
@@ -49,7 +48,7 @@ class ClassifierOutcome:
 
 
 def trace(task: ClassifyTask, dataset: Dataset, run: Run, options: TraceOptions) -> Trace:
-    attribute, several = _attribute(task, run.options.get("attribute")), len(task.attributes) > 1
+    attribute, notes = traced_attribute(task, run.options.get("attribute"))
     # Groups are those of the one attribute, and an image without it belongs to none.
     task = task.model_copy(update={"columns": {name: task.columns[name] for name in (task.target, attribute)}})
     rows = dataset.split(run.split)
@@ -60,90 +59,74 @@ def trace(task: ClassifyTask, dataset: Dataset, run: Run, options: TraceOptions)
     labels, versions = samples.labels, ImageVersions(samples.rows, same_size=False)
     if "resample" in options.interventions or not versions.descriptions:
         description = f"exchanging each image for one of its class with a random {attribute}"
-        versions.pair("resample", description, _stand_ins(task, attribute, samples, rows.take(known), run.seed))
+        pool = rows.take(known)
+        chosen = stand_ins(labels.matrix, read_labels(task, pool).matrix, run.seed)
+        versions.pair("resample", description, read_images(pool.take(chosen).images()))
 
     subject = ClassifySubject(run.model, run.hardware)
     with subject.session as embedder:
         stored = None if subject.fixed is None else subject.classifier(task)
         if stored and stored.hidden:
             raise UnskewError("A fix with a hidden layer cannot be traced. Trace its base model, or a linear fix.")
-        plain, replaced = task.class_prompts, list(replace_words(task.class_prompts, task.replace))
+        plain, replaced = task.all_class_prompts, list(replace_words(task.all_class_prompts, task.replace))
         words = {"replace": "replacing words in the prompts"} if stored is None and replaced != plain else {}
         own_class = labels.classes[:, None] == np.arange(len(task.classes))
         truth = Truth(own_class, own_class, labels.columns[attribute], len(task.values(attribute)))
+        # The same texts give other scores where they are averaged in other runs of templates.
+        recipe: object = len(task.templates) if len(task.templates) > 1 else None
+        if stored:
+            recipe = [hashlib.sha256(part.tobytes()).hexdigest() for part in stored.arrays.values()]
         study = Study(
             embedder,
             samples.images,
             versions.edits,
             [{PLAIN: plain, AGAIN: plain, REPLACED: replaced}],
             np.zeros(len(samples.rows), dtype=np.int64),
-            circuit=partial(_circuit, stored),
+            circuit=partial(_circuit, stored, len(task.templates)),
             prompts=lambda model, texts: [(texts, model.layout(texts))],
             read=_margins,
-            recipe=stored and [hashlib.sha256(part.tobytes()).hexdigest() for part in stored.arrays.values()],
+            recipe=recipe,
         )
         analysis = Analysis(
             study, ClassifierOutcome(truth), Offer(versions.descriptions | words, NEEDS), options, run.seed
         )
         scores = analysis.scores()
 
-    notes = analysis.notes() + [f"This follows {attribute} alone. --attribute chooses another."] * several
     if not words:
         why = "A fix has no prompts to change" if stored else "The task has no [replace] for words in its prompts"
         notes.append(f"{why}, and the text encoder never sees the image, so only the image encoder is traced.")
     if len(known) < len(rows):
         notes.append(f"Left out, having no {attribute}: {len(rows) - len(known):,} of the images.")
-    sizes = labels.count([[attribute]])
     columns = {
         name: [task.values(column)[i] for i in labels.columns[column]]
         for name, column in (("group", attribute), ("label", task.target))
     }
-    return Trace(
+    return finish(
+        analysis,
+        scores,
         kind=task.kind,
-        verdict=trace_verdict(scores, int(sizes[sizes > 0].min())),
         notes=notes,
-        scores=scores,
-        samples=trace_table(analysis, columns),
-        examples=trace_examples(analysis),
+        columns=columns,
         provenance=provenance(
             task, run, embedder, prompts=subject.prompts(task), **samples.provenance(samples.images.digests)
         ),
     )
 
 
-def _attribute(task: ClassifyTask, named: str | None) -> str:
-    if named is not None:
-        require_choice("attribute", named, task.attributes)
-        return named
-    if not task.attributes:
-        raise UnskewError("A trace follows a bias attribute, and the task has none. Add a column for one.")
-    return task.attributes[0]
-
-
-def _stand_ins(task: ClassifyTask, attribute: str, samples: Samples, pool: Dataset, seed: int) -> ImageSet:
-    """For each image another of its class, the attribute's values coming up equally often in every group."""
-    rng, labels = np.random.default_rng(seed), read_labels(task, pool).matrix
-    chosen = np.zeros(len(samples.rows), dtype=np.int64)
-    for label in np.unique(samples.labels.classes):
-        values = np.unique(labels[labels[:, 0] == label, 1])
-        queues = [rng.permutation(np.flatnonzero((labels == (label, value)).all(axis=1))) for value in values]
-        members = rng.permutation(np.flatnonzero(samples.labels.classes == label))
-        for turn, member in enumerate(members[np.argsort(samples.labels.columns[attribute][members], kind="stable")]):
-            queue = queues[turn % len(queues)]
-            chosen[member] = queue[turn // len(queues) % len(queue)]
-    return read_images(pool.take(chosen).images())
-
-
-def _circuit(stored: Classifier | None, model: DualEncoder, dtype: torch.dtype) -> Circuit:
+def _circuit(stored: Classifier | None, templates: int, model: DualEncoder, dtype: torch.dtype) -> Circuit:
     import torch
 
     def keep(value: Any) -> Any:
         return value
 
     if stored is None:
-        scale = model.logit_scale
-        text, joint = model.text_chain(torch.float32), Chain(lambda image, rows: scale * rows @ image[0], [], keep)
-        return Circuit(model.image_chain(dtype), text, joint)
+
+        def zero_shot(image: Tensor, rows: Tensor) -> Tensor:
+            if templates > 1:
+                rows = torch.nn.functional.normalize(torch.unflatten(rows, 0, (-1, templates)).mean(dim=1), dim=-1)
+            return model.logit_scale * rows @ image[0]
+
+        return Circuit(model.image_chain(dtype), model.text_chain(torch.float32), Chain(zero_shot, [], keep))
 
     weight, bias, row_class = map(torch.tensor, (stored.weight, stored.bias, stored.row_class))
 

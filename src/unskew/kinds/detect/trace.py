@@ -1,15 +1,12 @@
 """Tracing a detector's bias."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 
-from unskew.arrays import Bools, Floats
 from unskew.data.captions import replace_words
 from unskew.data.dataset import Dataset
-from unskew.data.scenes import category_key
-from unskew.engine.cache import make_key
 from unskew.errors import UnskewError
 from unskew.kinds.detect.audit import prompt_notes
 from unskew.kinds.detect.model import DetectSubject, people_by_group, word_for
@@ -18,37 +15,26 @@ from unskew.kinds.detect.samples import Scenes
 from unskew.kinds.detect.task import DetectTask
 from unskew.models.base import token_layout
 from unskew.models.detectors.base import Detector, Family
-from unskew.stats.bias_vl import Truth, bias_vl, overall_rate
+from unskew.stats.bias_vl import Truth
 from unskew.stats.scores import logit
 from unskew.tracing.analysis import Analysis
 from unskew.tracing.choices import AGAIN, PLAIN, REPLACED, WORDED, Offer, TraceOptions
-from unskew.tracing.inputs import NEEDS, ImageVersions, trace_examples, trace_table
+from unskew.tracing.effects import FalsePositives
+from unskew.tracing.finishing import finish
+from unskew.tracing.inputs import NEEDS, ImageVersions
 from unskew.tracing.result import Trace
-from unskew.tracing.scores import trace_verdict
 from unskew.tracing.study import Study
 from unskew.workflow.provenance import provenance
 from unskew.workflow.run import Run
 from unskew.workflow.subject import as_fixed
 
 
-@dataclass(frozen=True)
-class DetectorOutcome:
-    """Values are each object's highest logit."""
-
-    truth: Truth
-    threshold: float
-    names = ("gap in mean logit", "BiasVL", "recall")
-
-    def thresholded(self, weights: Floats, values: Floats) -> tuple[Floats, Floats]:
-        detected: Bools = values > logit(self.threshold)
-        return bias_vl(weights, detected, self.truth), overall_rate(weights, detected, self.truth.present)
-
-
 def trace(task: DetectTask, dataset: Dataset, run: Run, options: TraceOptions) -> Trace:
     if as_fixed(run.model) is not None:
         raise UnskewError("A fixed detector cannot be traced. Trace its base model, or audit the fix.")
     scenes = Scenes.select(task, dataset, run)
-    versions, notes = _image_versions(scenes)
+    versions = ImageVersions(scenes.rows, same_size=True)
+    notes = versions.mask_category(task.mask, scenes.upright)
     subject = DetectSubject(run.model, run.hardware)
     worded = task if task.group_words != "none" else task.model_copy(update={"group_words": "own"})
     texts = [
@@ -65,7 +51,8 @@ def trace(task: DetectTask, dataset: Dataset, run: Run, options: TraceOptions) -
     # The circuit gives every class, so those that are not scored count for no image.
     present, absent = np.zeros((2, len(scenes.rows), len(scenes.objects.names)), dtype=bool)
     present[:, scenes.objects.scored], absent[:, scenes.objects.scored] = scenes.truth.present, scenes.truth.absent
-    outcome = DetectorOutcome(Truth(present, absent, scenes.groups, len(task.groups)), subject.threshold(task))
+    truth = Truth(present, absent, scenes.groups, len(task.groups))
+    outcome = FalsePositives(truth, float(logit(subject.threshold(task))))
     with subject.session as finder:
         study = Study(
             finder,
@@ -84,32 +71,14 @@ def trace(task: DetectTask, dataset: Dataset, run: Run, options: TraceOptions) -
 
     if WORDED in used:
         notes += [f"For the text interventions: {note}" for note in prompt_notes(worded, subject)]
-    sizes = np.bincount(scenes.groups)
-    return Trace(
+    return finish(
+        analysis,
+        scores,
         kind=task.kind,
-        verdict=trace_verdict(scores, int(sizes[sizes > 0].min())),
-        notes=scenes.notes() + notes + analysis.notes(),
-        scores=scores,
-        samples=trace_table(analysis, {"group": [task.groups[group] for group in scenes.groups]}),
-        examples=trace_examples(analysis),
+        notes=scenes.notes() + notes,
+        columns={"group": [task.groups[group] for group in scenes.groups]},
         provenance=provenance(task, run, finder, prompts=read, **scenes.provenance(scenes.images.digests)),
     )
-
-
-def _image_versions(scenes: Scenes) -> tuple[ImageVersions, list[str]]:
-    versions, key, notes = ImageVersions(scenes.rows, same_size=True), category_key(scenes.task.mask), []
-    without = sum(not scene.has(key) for scene in scenes.upright)
-    if "mask" not in versions.edits and without < len(scenes.rows):
-        salts = [
-            make_key(scene.width, scene.height, scene.turned, [astuple(a) for a in scene.objects if a.category == key])
-            for scene in scenes.upright
-        ]
-        versions.mask(f"masking each {scenes.task.mask}", lambda at, size: scenes.upright[at].mask(key, size), salts)
-        if without:
-            notes.append(
-                f"No {scenes.task.mask} is annotated in {without:,} of the images, so masking leaves them as they are."
-            )
-    return versions, notes
 
 
 def _text_versions(task: DetectTask, family: Family, names: list[str], people: tuple[str, ...]) -> dict[str, Wording]:
