@@ -13,14 +13,17 @@ import psutil
 import pytest
 import ray
 from support import detectors, tiny
+from support.answerers import save_answerer
 
 import unskew
 from unskew import UnskewError
 from unskew.data.images import ImageRef
+from unskew.engine.asking import Asker
 from unskew.engine.cluster import connect
 from unskew.engine.embedding import Embedder
 from unskew.engine.reading import read_images
 from unskew.engine.worker import ImageWork
+from unskew.models.answerers.base import CONNECTOR_OUTPUT, Edit, Question
 from unskew.models.encoders import find_encoder
 from unskew.options import Hardware
 
@@ -87,6 +90,20 @@ def test_a_local_ray_listens_on_loopback_alone_and_has_no_api_server(cluster):
     ]
     assert listening and all((getattr(ip, "ipv4_mapped", None) or ip).is_loopback for ip in listening), listening
     assert not any(word.endswith("dashboard.py") for process in processes for word in process.cmdline())
+
+
+def test_answers_and_captions_are_one_processs(both, table, tmp_path):
+    folder, shift = save_answerer(tmp_path / "answerer"), np.linspace(-1, 1, 32)
+    images = read_images([ImageRef(path.name, path) for path in sorted(table.parent.rglob("*.png"))[:5]])
+
+    def ask(ray, device):
+        with Asker(folder, Hardware.of(device, "float32", ray), tiling=False) as asker:
+            edited = asker.edited([Edit(CONNECTOR_OUTPUT, np.zeros((32, 0)), np.zeros((0, 32)), shift)])
+            return edited.answers(images, [Question("A nurse?")]), edited.captions(images, "Who?", most_tokens=3)
+
+    here, there = both(ask)
+    assert there[0].log_odds == pytest.approx(here[0].log_odds, abs=1e-5) and there[1] == here[1]
+    assert len(here[1]) == 5
 
 
 def test_classifier_verbs_give_one_processs_results(both, model, task, tmp_path):

@@ -17,7 +17,7 @@ from unskew.models.answerers.adapter import PlainAnswerer
 from unskew.models.answerers.base import CONNECTOR_OUTPUT, Edit, Question, Site
 from unskew.models.answerers.branches import Branches
 from unskew.models.base import NotOffered
-from unskew.models.circuit import IMAGE, LANGUAGE_IMAGE, LANGUAGE_TEXT
+from unskew.models.circuit import CONNECTOR, IMAGE, LANGUAGE_IMAGE, LANGUAGE_TEXT
 from unskew.tracing.patching import Pass, places_of
 from unskew.tracing.plan import Site as Patched
 
@@ -91,6 +91,7 @@ def test_tiling_is_on_as_shipped_and_can_be_turned_off(folder):
     wanted = Upstream(path, do_image_splitting=False).option(IMAGES[0], QUESTIONS[0].text, "yes")
     assert float(found) == pytest.approx(wanted, abs=1e-4)
     assert find_answerer(path).fingerprint != find_answerer(path, tiling=False).fingerprint
+    assert load(folder("llava-next"), tiling=False).tiling, "tiles that the model needs are not reported as off"
 
 
 @pytest.mark.parametrize("family", ["idefics3", "qwen2-vl"])
@@ -144,7 +145,7 @@ def test_gradients_reach_a_change(folder):
     assert float(slope) == pytest.approx(float(outcome(0.01) - outcome(-0.01)) / 0.02, rel=0.02)
 
 
-@pytest.mark.parametrize("family", ["idefics3", "llava", "qwen2-vl", "qwen2.5-vl"])
+@pytest.mark.parametrize("family", ["idefics3", "llava", "qwen2-vl", "qwen2.5-vl", "qwen3-vl"])
 @pytest.mark.parametrize("kind", ["heads", "weights", "neurons"])
 def test_the_circuit_computes_the_answers_and_reaches_every_site(folder, family, kind):
     model = load(folder(family))
@@ -152,12 +153,15 @@ def test_the_circuit_computes_the_answers_and_reaches_every_site(folder, family,
     in_vision = list(itertools.chain(*places_of(circuit.image)))
     assert in_vision == [(IMAGE, 0), (IMAGE, 1)]
     in_language = list(itertools.product((LANGUAGE_IMAGE, LANGUAGE_TEXT), range(3)))
-    images = IMAGES[0], IMAGES[0].rotate(180)
+    images, kept = (IMAGES[0], IMAGES[0].rotate(180)), [(CONNECTOR, 0), *in_language]
     own, other = (Pass(circuit.image, [[model.prepare(image)]], kind, in_vision) for image in images)
-    first, second = (Pass(circuit.joint, [each.output, prompt], kind, in_language) for each in (own, other))
+    first, second = (Pass(circuit.joint, [each.output, prompt], kind, kept) for each in (own, other))
     torch.testing.assert_close(first.output, model.reader(torch.float32).log_probs(encoded(model), prompt))
     ((_, tokens),) = own.patched([(Patched(IMAGE, 0),)], other)
     assert not torch.allclose(tokens["tokens"], own.output["tokens"])
+    if kind == "heads":
+        ((_, swapped),) = first.patched([(Patched(CONNECTOR, 0),)], second)
+        torch.testing.assert_close(swapped, second.output)
     for (site,), output in first.patched([(Patched(*place),) for place in in_language], second):
         # Nothing reads the image's positions after the last layer.
         assert torch.equal(output, first.output) == (site[:2] == (LANGUAGE_IMAGE, 2))

@@ -91,6 +91,32 @@ def _gemma3():
     return config, transformers.Gemma3Processor(images, words, chat_template=template("<open>"), image_seq_length=4)
 
 
+def _llava_next():
+    grids = [[32, 64], [64, 32]]
+    config = transformers.LlavaNextConfig(
+        text_config=_text("qwen2"), vision_config=_VISION | {"model_type": "clip_vision_model"},
+        image_token_index=_IMAGE, image_grid_pinpoints=grids,
+    )  # fmt: skip
+    images = transformers.LlavaNextImageProcessor(size={"shortest_edge": 32}, crop_size=32, image_grid_pinpoints=grids)
+    return config, transformers.LlavaNextProcessor(
+        images, tokenizer(), patch_size=8, vision_feature_select_strategy="default", num_additional_image_tokens=1,
+        chat_template=template(),
+    )  # fmt: skip
+
+
+def _mllama():
+    vision = {
+        "hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "num_global_layers": 1,
+        "attention_heads": 2, "image_size": 32, "patch_size": 8, "intermediate_layers_indices": [0],
+        "vision_output_dim": 32,
+    }  # fmt: skip
+    text = _text("mllama_text_model", cross_attention_layers=[1])
+    config = transformers.MllamaConfig(text_config=text, vision_config=vision, image_token_index=_IMAGE)
+    images = transformers.MllamaImageProcessor(size={"height": 32, "width": 32})
+    words = tokenizer(extra_special_tokens={"image_token": "<image>"})
+    return config, transformers.MllamaProcessor(images, words, chat_template=template())
+
+
 _NEWER_QWEN = {"hidden_size": 16, "intermediate_size": 24, "out_hidden_size": 32}
 BRANCHING = {
     "idefics3": _idefics3,
@@ -98,16 +124,18 @@ BRANCHING = {
     "llava with qwen3": lambda: _llava(_text("qwen3", head_dim=8)),
     "qwen2-vl": lambda: _qwen("Qwen2VL", {"embed_dim": 16, "hidden_size": 32}),
     "qwen2.5-vl": lambda: _qwen("Qwen2_5_VL", _NEWER_QWEN | {"window_size": 16, "fullatt_block_indexes": [1]}),
+    "qwen3-vl": lambda: _qwen(
+        "Qwen3VL", _NEWER_QWEN | {"num_position_embeddings": 16, "deepstack_visual_indexes": [0]}
+    ),
+    "llava-next": _llava_next,
 }
 PLAIN = {
     "gemma3": _gemma3,
     "image last": lambda: _idefics3(image_last=True),
     "sliding window": lambda: _llava(_text("mistral", sliding_window=70)),
-    # These two have only the parts of a Llama, so nothing but the check against their own forward pass tells.
+    # This has only the parts of a Llama, so nothing but the check against its own forward pass tells.
     "scaled residuals": lambda: _llava(_text("granite", residual_multiplier=0.9)),
-    "qwen3-vl": lambda: _qwen(
-        "Qwen3VL", _NEWER_QWEN | {"num_position_embeddings": 16, "deepstack_visual_indexes": [0]}
-    ),
+    "cross-attention": _mllama,
 }
 
 

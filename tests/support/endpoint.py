@@ -49,7 +49,7 @@ def serving(log_odds=brightness, *, log_probs=True):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            status, body = reply(request | {"headers": dict(self.headers)})
+            status, body = reply(request | {"headers": self.headers})
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Retry-After-Ms", "1")

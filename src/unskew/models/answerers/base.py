@@ -79,7 +79,7 @@ class Edit:
 
 Encoded: TypeAlias = Arrays
 """One image as the language model gets it. `tokens` is the connector's output, as image positions × width. The other
-arrays place those tokens in the prompt."""
+arrays place those tokens in the prompt, or are added to them in later layers."""
 
 
 class Prompt(Protocol):

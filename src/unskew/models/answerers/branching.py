@@ -27,6 +27,8 @@ _Remembered = list[tuple[Tensor, Tensor]]
 class _State:
     x: Tensor
     """The residual stream: the prefix's positions, and then the tree's nodes."""
+    later: Tensor
+    """What Qwen3-VL's connector adds to the image's positions after each of the first layers. Other models add none."""
     prefix: int
     prompt: Asked
     rows: dict[str, Tensor]
@@ -102,8 +104,8 @@ class BranchingModel(LanguageModel):
         self._require_layers(changes)
 
         def connector(state: _State, tap: Tap) -> _State:
-            tokens = tap("heads", state.x[state.rows["image"]][None])[0]
-            return replace(state, x=state.x.index_copy(0, state.rows["image"], tokens))
+            outputs = tap("heads", torch.cat([state.x[state.rows["image"]][None], state.later]))
+            return replace(state, x=state.x.index_copy(0, state.rows["image"], outputs[0]), later=outputs[1:])
 
         def run(index: int, state: _State, *taps: Tap) -> _State:
             return self._step(index, self._changed(state, changes, index), *taps)
@@ -131,7 +133,8 @@ class BranchingModel(LanguageModel):
         x = self._decoder.embed_tokens(torch.cat([ids.masked_fill(is_image, 0), self._indices(prompt.tokens)]))
         positions = torch.cat([positions[..., :-1], positions[..., -1:] + self._indices(prompt.depths)], dim=-1)
         x, blocks = x.index_copy(0, rows["image"], tokens), self._blocks(prefix, prompt, _NODES_A_BLOCK)
-        return _State(x, prefix, prompt, rows, self._rotation(positions), blocks)
+        later = torch.as_tensor(image.get("later", tokens[None][:0]), device=self.device)
+        return _State(x, later, prefix, prompt, rows, self._rotation(positions), blocks)
 
     def _blocks(self, prefix: int, prompt: Asked, size: int) -> list[tuple[slice, Tensor | slice, Tensor]]:
         if size not in prompt.memo:
@@ -161,7 +164,10 @@ class BranchingModel(LanguageModel):
         layer, tap = self._layers[index], None
         if on_image.kind or on_text.kind:
             tap = partial(_tap_neurons, state.prefix, on_image, on_text)
-        return replace(state, x=layer.finish(state.x, self._attend(layer, state, on_image, on_text, past), tap))
+        x = layer.finish(state.x, self._attend(layer, state, on_image, on_text, past), tap)
+        if index < len(state.later):
+            x = x.index_add(0, state.rows["image"], state.later[index])
+        return replace(state, x=x)
 
     def _attend(
         self, layer: DecoderLayer, state: _State, on_image: Tap, on_text: Tap, past: _Remembered | None

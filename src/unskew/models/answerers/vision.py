@@ -20,15 +20,21 @@ from unskew.models.towers.transformer import TransformerShape, block_stages, blo
 from unskew.models.weights import in_open_clip_names
 
 Inputs = dict[str, Any]
-_stopping: ContextVar[bool] = ContextVar("stopping", default=False)
+# The hooks stay in place and threads share the model. This is set only in a pass that is to stop early.
+_given: ContextVar[dict[str, Any] | None] = ContextVar("given", default=None)
 
 
 class _ReachedLanguageModel(Exception):
     """Ends a forward pass early. Its arguments are the embedded prompt and the positions."""
 
 
+def _note(_: object, __: object, named: dict[str, Any]) -> None:
+    if (given := _given.get()) is not None:
+        given |= named
+
+
 def _stop(_: object, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
-    if _stopping.get():
+    if _given.get() is not None:
         raise _ReachedLanguageModel(*arguments, *named.values())
 
 
@@ -38,6 +44,7 @@ class Vision:
     def __init__(self, model: Any, conversation: Conversation) -> None:
         self._model, self._conversation = model, conversation
         self._question = conversation.after_image(PROBE)
+        model.get_decoder().register_forward_pre_hook(_note, with_kwargs=True)
         model.get_decoder().rotary_emb.register_forward_pre_hook(_stop, with_kwargs=True)
 
     def encoder(self, dtype: torch.dtype) -> Callable[[Inputs], Encoded]:
@@ -52,16 +59,19 @@ class Vision:
         return HookedLayer.find(IMAGE, self._model.get_encoder(modality="image"))
 
     def _through_upstream(self, inputs: Inputs, dtype: torch.dtype) -> dict[str, Tensor]:
-        device, before = self._model.device, _stopping.set(True)
+        device, given = self._model.device, dict[str, Any]()
+        before = _given.set(given)
         try:
             with nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype):
                 self._model(**on_device(inputs, device), use_cache=False)
         except _ReachedLanguageModel as reached:
             embedded, positions = reached.args
         finally:
-            _stopping.reset(before)
+            _given.reset(before)
         is_image = inputs["input_ids"][0] == self._conversation.image_token
-        return self._placed(embedded[0, is_image].float(), inputs["input_ids"][0], positions)
+        placed = self._placed(embedded[0, is_image].float(), inputs["input_ids"][0], positions)
+        later = given.get("deepstack_visual_embeds")
+        return placed | ({"later": torch.stack(list(later)).float()} if later else {})
 
     def _placed(self, tokens: Tensor, ids: Tensor, positions: Tensor) -> dict[str, Tensor]:
         """`positions` has one more than `ids`: that of the question's first token."""
