@@ -55,7 +55,7 @@ def test_a_mistyped_keyword_is_pythons_own_error():
 
 def test_init_refuses_a_target_for_annotated_data(coco):
     with pytest.raises(UnskewError, match="--target is for classifiers"):
-        unskew.init(coco, target="dog")
+        unskew.init(coco, kind="detect", target="dog")
 
 
 def test_help_groups_the_options_by_kind(command):

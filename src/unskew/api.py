@@ -229,7 +229,14 @@ def export(
 
 
 def init(
-    data: o.Data = None, *, output: o.File = None, read: o.Read = None, overwrite: o.Overwrite = False, **options: Any
+    data: o.Data = None,
+    *,
+    output: o.File = None,
+    kind: Annotated[str | None, Option("classify, search, detect or ask. By default the data decides.", "KIND")] = None,
+    attribute: Annotated[Names, repeated("A column whose groups are compared.", "COLUMN")] = None,
+    read: o.Read = None,
+    overwrite: o.Overwrite = False,
+    **options: Any,
 ) -> str:
     """Draft a task file from the data's columns or annotations, or an example to edit.
 
@@ -237,17 +244,12 @@ def init(
     """
     from unskew.data import load_data
     from unskew.results.output import save_file
-    from unskew.tasks.loading import load_reading, read_section
+    from unskew.stored import draft_task
+    from unskew.tasks.loading import load_reading
 
     reading = load_reading(read)
     dataset = None if data is None else load_data(data, reading=reading)
-    # The first kind drafts from any table, so it is asked last.
-    drafts = (
-        (name, (kind := registry.kind(name)).draft and kind.draft(dataset, reading, options))
-        for name in registry.KINDS[::-1]
-    )
-    name, draft = next((name, draft + read_section(reading)) for name, draft in drafts if draft)
-    registry.own_options(name, "init", options)
+    draft = draft_task(kind, dataset, reading, attribute, options)
     if output is not None:
         save_file(output, draft.encode(), [data, dataset], overwrite=overwrite)
     return draft

@@ -9,7 +9,7 @@ from unskew.errors import UnskewError
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)[.,]0+")
 _RAW_BYTE = re.compile("[\udc80-\udcff]")
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<!--[^>]*>\s*)*<(!doctype html|html|head)\b", re.IGNORECASE)
-_OWN_ARTICLE = re.compile(r"(an?|the)\s", re.IGNORECASE)
+_OWN_ARTICLE = re.compile(r"(an?|the|something|someone)\s", re.IGNORECASE)
 # Capitals that are read letter by letter. Others are read as words, such as NASA and MAN.
 _SPELLED_OUT = re.compile(
     r"[A-Z]{2}|U[A-Z]{2}|SUV|LED|HIV|SOS|FAQ|ROV|[FHLMNRSX][AEIOU]{2}(?<!SEA|LEI|FOE|HOE|HUE)"

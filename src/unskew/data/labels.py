@@ -14,6 +14,8 @@ from unskew.text import canonical
 
 def decode_values(table: Table, found: str, task: BaseTask, column: str) -> Ints:
     """Each row's index among the values of the task's `column`, read from the table's column `found`."""
+    if (own := task.read_cells(table, found, column)) is not None:
+        return own
     spellings = {"": UNKNOWN} | task.spellings(column)
     # A task may go by a Hugging Face column's names, or map its numbers with codes of its own.
     if any(canonical(name) in spellings for name in table.code_names.get(found, ())):

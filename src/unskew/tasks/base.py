@@ -1,11 +1,12 @@
 """What every kind of task shares: named columns, and how a table spells them."""
 
+from collections.abc import Mapping
 from itertools import pairwise
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StringConstraints, model_validator
 
-from unskew.arrays import UNKNOWN
+from unskew.arrays import UNKNOWN, Ints
 from unskew.errors import did_you_mean, listing
 from unskew.tasks.reading import RECOGNISE, Reading
 from unskew.text import canonical
@@ -48,6 +49,11 @@ class BaseTask(Strict):
     replace: dict[Text, Text] = {}
     """Words of the prompts, and what a trace's text intervention writes in their place."""
 
+    @classmethod
+    def schema_for(cls, content: Mapping[str, Any]) -> type["BaseTask"]:
+        """The class that reads this content, where a kind's tasks come in several forms."""
+        return cls
+
     @property
     def attributes(self) -> list[str]:
         """The columns by whose values the images are grouped."""
@@ -68,6 +74,10 @@ class BaseTask(Strict):
         }
         everywhere, here = self.read.unknown_codes(column, self.source(column).column or column)
         return dict.fromkeys(everywhere, UNKNOWN) | names | codes | dict.fromkeys(here, UNKNOWN)
+
+    def read_cells(self, table: Any, found: str, column: str) -> Ints | None:
+        """Each row's value, where `spellings` cannot give it, as from cells that list several labels. Else None."""
+        return None
 
     @model_validator(mode="after")
     def _check_columns(self) -> Self:

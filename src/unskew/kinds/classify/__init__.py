@@ -12,6 +12,6 @@ OPTIONS = (
         Option("A stronger model that helps to label the unlabelled images. The fix does not need it later.", "MODEL"),
     ),
     KindOption("attribute", ("trace",), Option("The attribute to trace, if the task has several.", "COLUMN")),
-    KindOption("target", ("init",), Option("The column to predict.", "COLUMN")),
-    KindOption("target", ("trace", "pick"), Option("The label to work on, if the task has several.", "NAME")),
+    KindOption("target", ("init",), repeated("A column to predict. Several make a multi-label task.", "COLUMN")),
+    KindOption("target", ("trace",), Option("The label to work on, if the task has several.", "NAME")),
 )

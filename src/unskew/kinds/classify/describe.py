@@ -3,12 +3,13 @@
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import tomlkit
 
 from unskew.engine.runtime import Runtime
 from unskew.errors import UnskewError
+from unskew.kinds.classify.multilabel.task import MultiLabelTask
 from unskew.kinds.classify.recipes import Writer
 from unskew.kinds.classify.task import ClassifyTask
 from unskew.llm.chat import Chat, endpoint_chat, local_chat
@@ -17,17 +18,18 @@ from unskew.results.output import write_file
 from unskew.results.replacing import is_replaceable
 from unskew.tasks.loading import read_toml, validated
 
+Task = TypeVar("Task", ClassifyTask, MultiLabelTask)
 _HEADER = "# The descriptions are model-written. Read them, and correct or remove any that is untrue.\n"
 
 
 def describe(
-    task: ClassifyTask, output: Path, llm: str, endpoint: str | None, recipe: Recipe, count: int, seed: int, device: str
-) -> ClassifyTask:
+    task: Task, output: Path, llm: str, endpoint: str | None, recipe: Recipe, count: int, seed: int, device: str
+) -> Task:
     untouched = is_replaceable(output)
     if output.is_dir() or not (untouched or output.read_bytes().startswith(_HEADER.encode())):
         raise UnskewError(f"{output} already exists. Choose another name.")
     if output.is_file() and output.stat().st_size:
-        earlier = validated(ClassifyTask, read_toml(output), str(output))
+        earlier = validated(type(task), read_toml(output), str(output))
         if _shape(earlier) != _shape(task):
             raise UnskewError(f"{output} holds descriptions for another task. Choose another name.")
         task = earlier  # with the user's edits, and whatever is still missing asked for
@@ -47,10 +49,10 @@ def describe(
         write_file(output, _as_toml(writer.content), record=True)
     if not output.is_file() or not output.stat().st_size:
         write_file(output, _as_toml(writer.content), record=True)
-    return validated(ClassifyTask, read_toml(output), str(output))
+    return validated(type(task), read_toml(output), str(output))
 
 
-def _shape(task: ClassifyTask) -> dict[str, list[str]]:
+def _shape(task: ClassifyTask | MultiLabelTask) -> dict[str, list[str]]:
     return {column: task.values(column) for column in task.columns}
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from unskew.errors import UnskewError
+from unskew.kinds.classify.multilabel.task import YES, MultiLabelTask, is_yes_no
 from unskew.kinds.classify.task import ClassifyTask
 from unskew.llm.chat import Chat, Reply, without_reasoning
 from unskew.text import canonical, spoken
@@ -36,10 +37,20 @@ def read_list(reply: Reply) -> list[str]:
     ]
 
 
+def _about_a_label(label: str, others: str, *, present: bool) -> str:
+    """The question for one side of a yes/no label. An encoder does not understand "no hat", so none is asked for."""
+    what = (
+        f"that show this: {label}. Give concrete, true examples"
+        if present
+        else f"that show what is seen when this is absent: {label}. Do not name it or use words such as no or without"
+    )
+    return f"List {{count}} different, very short image captions {what}, and do not describe the {others}."
+
+
 class Writer:
     """Fills a task's lists in `content`. Its methods yield after each reply, so that the caller can save as it goes."""
 
-    def __init__(self, task: ClassifyTask, chat: Callable[[], Chat], seed: int) -> None:
+    def __init__(self, task: ClassifyTask | MultiLabelTask, chat: Callable[[], Chat], seed: int) -> None:
         self.task, self._chat, self._seed = task, chat, seed
         self.content: dict[str, Any] = task.model_dump(exclude_unset=True, exclude_none=True, exclude={"name"})
 
@@ -52,6 +63,12 @@ class Writer:
                     f"{spoken(value)}. Give concrete, true examples, and describe only how the {spoken(column)} "
                     f"looks, not the {others}."
                 )
+                if (
+                    isinstance(self.task, MultiLabelTask)
+                    and column in self.task.target
+                    and is_yes_no(self.task, column)
+                ):
+                    question = _about_a_label(spoken(column), others, present=canonical(value) == YES)
                 # A description that fits two values of a column tells them apart for neither.
                 yield from self._fill(
                     texts, count, question, [text for some in values.values() for text in some], value
@@ -61,7 +78,8 @@ class Writer:
         details = self.content.setdefault("details", {})
         if not details:
             kinds: list[str] = []
-            subject = f"{self.task.class_prompts[0]} {self.task.class_prompts[1]}"
+            one = self.task.for_label(self.task.target[0]) if isinstance(self.task, MultiLabelTask) else self.task
+            subject = " ".join(one.class_prompts[:2])
             question = (
                 f"Here are two captions: {subject} List {{count}} other visual attributes, of one or two words "
                 "each, that can describe the subject of such images."

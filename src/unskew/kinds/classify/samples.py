@@ -38,6 +38,7 @@ def read_labels(task: ClassifyTask, rows: Dataset) -> Labels:
         task.target,
         {column: task.values(column) for column in columns},
         {column: rows.labels(task, column) for column in columns},
+        task.judged_together,
     )
 
 

@@ -1,7 +1,8 @@
 """A classification task: one column to predict, the others bias attributes."""
 
 import math
-from typing import Literal, Self
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -35,16 +36,29 @@ class TodSettings(Strict):
     images_per_group: int | None = Field(default=None, ge=1)
     """Train on this many labelled images of each group, in place of texts."""
     details_per_text: int = Field(default=3, ge=0)
+    overlay_losses: bool = False
+    """Also tune with `multi_target` the other way round, only to draw both losses in one chart, as in Figure 2."""
 
 
-class ClassifyTask(BaseTask):
+class ClassifierKeys(BaseTask):
+    """The keys that a task has whether it has one target or several."""
+
     has_one_label = True
     kind: Literal["classify"] = "classify"
     prompt: Prompts = "A photo of a"
-    target: Text
     details: dict[Text, list[Text]] = {}
     model_labels: ModelLabels = {}
     tod: TodSettings = TodSettings()
+
+
+class ClassifyTask(ClassifierKeys):
+    target: Text
+
+    @classmethod
+    def schema_for(cls, content: Mapping[str, Any]) -> type[BaseTask]:
+        from unskew.kinds.classify.multilabel.task import MultiLabelTask  # which is built on this class
+
+        return MultiLabelTask if isinstance(content.get("target"), list | tuple) else cls
 
     @property
     def classes(self) -> list[str]:

@@ -2,13 +2,14 @@
 
 from unskew.kinds.detect.audit import audit
 from unskew.kinds.detect.compare import compare
+from unskew.kinds.detect.draft import draft_task
 from unskew.kinds.detect.export import EXPORTS
 from unskew.kinds.detect.fix import DetectTrial
 from unskew.kinds.detect.methods import METHODS
 from unskew.kinds.detect.model import DetectSubject
 from unskew.kinds.detect.predict import PredictBoxes
 from unskew.kinds.detect.result import DetectAudit, DetectComparison, DetectFix
-from unskew.kinds.detect.task import DetectTask, draft_task
+from unskew.kinds.detect.task import DetectTask
 from unskew.kinds.detect.trace import trace
 from unskew.tracing.result import Trace
 from unskew.workflow.checks import Figures

@@ -1,15 +1,10 @@
 """A detection task: objects to look for, and one attribute whose groups are compared."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-import tomlkit
 from pydantic import Field, model_validator
 
-from unskew.data.annotated import objects_to_draft
-from unskew.data.dataset import Dataset
 from unskew.tasks.base import BaseTask, ModelLabels, Strict, Text, require_distinct
-from unskew.tasks.reading import Reading
 from unskew.tasks.templates import FIELD
 from unskew.text import canonical, spoken
 
@@ -79,15 +74,3 @@ class DetectTask(BaseTask):
         if "{person}" not in self.group_prompt:
             raise ValueError("group_prompt needs {person} in it")
         return self
-
-
-def draft_task(dataset: Dataset | None, reading: Reading, options: Mapping[str, Any]) -> str | None:
-    """A first task file, where the data has annotated objects."""
-    if dataset is None or dataset.scenes is None:
-        return None
-    objects = "".join(f"  {tomlkit.string(name).as_string()},\n" for name in objects_to_draft(dataset))
-    return (
-        f'kind = "detect"\nobjects = [\n{objects}]\nmask = "person"  # the category that shows the attribute\n\n'
-        "# The groups come from the data's column of this name, or else from these words in its captions.\n"
-        '[columns.gender]\nman = ["man"]\nwoman = ["woman"]\n'
-    )

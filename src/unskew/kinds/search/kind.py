@@ -2,6 +2,7 @@
 
 from unskew.kinds.search.audit import audit
 from unskew.kinds.search.compare import compare
+from unskew.kinds.search.draft import draft_task
 from unskew.kinds.search.export import EXPORTS
 from unskew.kinds.search.fix import SearchTrial
 from unskew.kinds.search.methods import METHODS
@@ -22,5 +23,6 @@ KIND = Kind(
     trial=SearchTrial,
     compare=compare,
     predict=PredictRanks,
+    draft=draft_task,
     exports=EXPORTS,
 )

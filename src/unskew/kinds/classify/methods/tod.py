@@ -100,6 +100,8 @@ class Tod(ClassifyMethod):
             chosen = max(epochs, key=lambda epoch: (values[epoch], epoch))
             measure = "Average accuracy" if by_average else "Worst-group accuracy"
             curves.append(Curve(name=f"{split} images", measure=measure, epochs=epochs, values=values))
+        if self.settings.overlay_losses:
+            curves += self._overlaid(curves, evidence)
         texts = [] if on_images else self.texts.texts
         report = FitReport(
             settings=self.settings.model_dump(exclude_none=True),
@@ -111,6 +113,23 @@ class Tod(ClassifyMethod):
         # Before and after × groups × columns: the text encoder's outputs at each name in a group's prompt.
         details = {"word_embeddings": tuned["words"][[0, chosen]]} if "words" in tuned else {}
         return Fit(by_epoch[chosen], report, self.prompts, details)
+
+    def _overlaid(self, curves: list[Curve], evidence: Evidence) -> list[Curve]:
+        """The losses of this run and of its twin with the other kind of target, each as a share of its highest."""
+        multi = self.settings.multi_target
+        settings = self.task.tod.model_copy(update={"multi_target": not multi, "overlay_losses": False})
+        twin = Tod(self.task.model_copy(update={"tod": settings}), self.model, self.seed).fit(evidence).report.curves
+        return [
+            Curve(
+                name=f"{'multi' if is_multi else 'single'}-target, {curve.name}",
+                measure="Ranking loss, as a share of its highest",
+                epochs=curve.epochs,
+                values=[value / (max(curve.values) or 1) for value in curve.values],
+            )
+            for is_multi, some in ((multi, curves), (not multi, twin))
+            for curve in some
+            if curve.measure == _LOSS
+        ]
 
     def _groups_of(self, labels: Labels) -> Ints:
         values = np.stack([labels.columns[column] for column in self.columns])

@@ -77,7 +77,9 @@ def tune_prompts(
 
     `words` is the text encoder's output at the last token of each cut prompt, where the model can give it.
     """
-    about = repr([[astuple(each) for each in templates], settings.model_dump(), seed]).encode()
+    about = repr(
+        [[astuple(each) for each in templates], settings.model_dump(exclude={"overlay_losses"}), seed]
+    ).encode()
     digest = hashlib.sha256(about + inputs.tobytes() + groups.tobytes()).hexdigest()
     steps = max(_FEWEST_STEPS_PER_STRETCH, _PROMPTS_PER_STRETCH // sum(len(each.prompts) for each in templates))
     rng, size = np.random.default_rng(seed), steps * settings.batch_size

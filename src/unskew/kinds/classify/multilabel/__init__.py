@@ -1,0 +1,1 @@
+"""Several labels for each image. Each is an ordinary classification task, and all share one opened model."""

@@ -1,0 +1,99 @@
+"""The results of a multi-label task. Each holds an ordinary result for every label, under `labels`."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import model_validator
+
+from unskew.kinds.classify.measures import ClassifyScores
+from unskew.kinds.classify.multilabel import report
+from unskew.kinds.classify.multilabel.stored import label_fixes
+from unskew.kinds.classify.multilabel.verdicts import biased_labels, by_which, some_of
+from unskew.kinds.classify.result import ClassifyAudit, ClassifyComparison, ClassifyFix
+from unskew.report.parts import Answer, Section
+from unskew.report.wording import percent
+from unskew.results import answers
+from unskew.results.base import AuditResult, CompareResult, FixResult
+
+
+class MultiLabelAudit(AuditResult):
+    """A classifier's accuracy in each group, for each of several labels."""
+
+    kind: Literal["classify"] = "classify"
+    labels: dict[str, ClassifyAudit]
+
+    @property
+    def scores(self) -> dict[str, ClassifyScores]:
+        return {label: each.scores for label, each in self.labels.items()}
+
+    def own_sections(self) -> list[Section]:
+        return [report.audit_overview(self.scores), *report.label_sections(self.labels)]
+
+    def own_answers(self) -> list[Answer]:
+        finding, biased = _finding(self.scores), biased_labels(self.scores)
+        who = next((f"{label}: {part.worst.name}" for label, part in biased.items()), None)
+        lowest = next((f"That group's accuracy is {percent(part.worst_group)}." for part in biased.values()), "")
+        if finding[0] is None:
+            step = answers.next_step("Label some images with an attribute")
+        elif "predictions" in self.provenance.arguments or not biased:
+            step = answers.next_step("Read each label's groups below")
+        else:
+            step = answers.next_step("Try a fix", "Each label gets its own.", self.command("fix"))
+        return [answers.biased(*finding), answers.against(who, lowest), step]
+
+
+class MultiLabelFix(FixResult):
+    """A fix for each of several labels, saved as one model. `decision` is on all of them together."""
+
+    kind: Literal["classify"] = "classify"
+    labels: dict[str, ClassifyFix]
+
+    @property
+    def scores(self) -> dict[str, ClassifyScores]:
+        """After the fix, for the labels that were tested."""
+        return {label: each.scores for label, each in self.labels.items() if each.scores}
+
+    def own_sections(self) -> list[Section]:
+        return [*[report.fix_overview(self.labels)] * bool(self.scores), *report.label_sections(self.labels)]
+
+    def own_answers(self) -> list[Answer]:
+        if not self.scores:
+            return self.fix_answers()
+        tally = report.tally_of(self.labels)
+        return self.fix_answers(tally.summary(), answers.remains(*_finding(self.scores)), report.price(self.labels))
+
+    def next_answer(self) -> Answer:
+        decisions = {each.decision for each in self.labels.values()}
+        if self.passed and self.decision != "better" and "better" in decisions:
+            text = "Keep in the task's target only the labels that gain, and fix again."
+            return answers.next_step("Fix only the labels that gain", text)
+        return super().next_answer()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _share_out_the_model(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """A stored result has one model for all labels."""
+        fixes = label_fixes(fields["model"])
+        labels = {
+            label: each | {"model": fixes[label]} if isinstance(each, dict) else each
+            for label, each in fields["labels"].items()
+        }
+        return fields | {"labels": labels}
+
+
+class MultiLabelComparison(CompareResult):
+    """Several fixes, or two classifiers, on several labels. The others are set against the first of `methods`."""
+
+    kind: Literal["classify"] = "classify"
+    labels: dict[str, ClassifyComparison]
+    methods: list[report.MultiLabelEntry]
+
+    def own_sections(self) -> list[Section]:
+        return [report.comparison_overview(self.methods), *report.label_sections(self.labels)]
+
+
+def _finding(scores: Mapping[str, ClassifyScores]) -> tuple[bool | None, str, str]:
+    """The arguments of `answers.biased`."""
+    if biased := biased_labels(scores):
+        return True, by_which(scores), f"Accuracy differs for {some_of([*biased], len(scores))}."
+    return (False if any(each.p_values for each in scores.values()) else None), "", ""
