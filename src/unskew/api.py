@@ -26,6 +26,7 @@ def audit(
     output: o.Folder = None,
     read: o.Read = None,
     model: o.Model = None,
+    embeddings: o.Embedded = None,
     measure: o.Measure = None,
     fail_under: o.FailUnder = None,
     fail_over: o.FailOver = None,
@@ -100,6 +101,7 @@ def fix(
     output: o.Folder = None,
     read: o.Read = None,
     model: o.Model = None,
+    embeddings: o.Embedded = None,
     method: Annotated[Any, Option("The way to remove the bias, such as tod.", "NAME")] = None,
     uses: o.Uses = None,
     measure: o.Measure = None,
@@ -131,6 +133,7 @@ def compare(
     output: o.Folder = None,
     read: o.Read = None,
     model: o.Model = None,
+    embeddings: o.Embedded = None,
     against: Annotated[Any, Option("Compare with this second model, and fit nothing.", "MODEL")] = None,
     method: Annotated[Any, repeated("Run only this method.")] = None,
     uses: o.Uses = None,
@@ -161,6 +164,7 @@ def pick(
     ] = None,
     read: o.Read = None,
     model: o.Model = None,
+    embeddings: o.Embedded = None,
     limit: Annotated[int | None, Option("Choose among a seeded sample of N unlabelled images.", "N", int)] = None,
     seed: o.Seed = 0,
     device: o.Device = "auto",
@@ -188,9 +192,14 @@ def predict(
     fixed: Annotated[
         Any, Option("A folder that fix wrote, or a task for an unfixed model.", "DIR_OR_TASK", positional=True)
     ],
-    images: Annotated[Any, Option("Folders are searched to any depth.", "IMAGE_OR_FOLDER...", list[Path], True)],
+    images: Annotated[
+        Any, Option("Folders are searched to any depth.", "[IMAGE_OR_FOLDER]...", list[Path], True)
+    ] = None,
     *,
     output: o.File = None,
+    data: Annotated[Any, Option("A table or shards that list the images, in place of those.", "DATA")] = None,
+    read: o.Read = None,
+    embeddings: o.Embedded = None,
     model: Annotated[Any, Option("The model for a task, or a fix's base model if that has moved.", "MODEL")] = None,
     device: o.Device = "auto",
     precision: o.Rounding = "auto",
@@ -201,12 +210,15 @@ def predict(
     """Apply a fixed model, or an unfixed one with a task, to new images.
 
     In Python `fixed` can also be a fix's result or a task's dict, and the images PIL images, arrays, tensors, bytes or
-    open files. For repeated calls, keep a `Predictor`.
+    open files. With `embeddings` the images serve only as names, and may be left out. For repeated calls,
+    keep a `Predictor`.
     """
     from unskew.predictor import Predictor
 
     with Predictor(fixed, model=model, device=device, precision=precision, ray=ray) as predictor:
-        return predictor(images, output=output, overwrite=overwrite, **options)
+        return predictor(
+            images, data=data, read=read, embeddings=embeddings, output=output, overwrite=overwrite, **options
+        )
 
 
 def export(

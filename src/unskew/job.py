@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from unskew import registry
 from unskew.data import Dataset, load_data
@@ -22,9 +22,10 @@ from unskew.tasks.base import BaseTask
 from unskew.workflow.checks import read_bounds
 from unskew.workflow.measure import find_measures
 from unskew.workflow.measuring import measure_model
+from unskew.workflow.prediction_files import named_predictions
 from unskew.workflow.run import Run, as_list
 from unskew.workflow.seeds import read_seeds
-from unskew.workflow.subject import fix_files
+from unskew.workflow.subject import fix_files, require_takes_embeddings
 
 AnyResult = TypeVar("AnyResult", bound=Result)
 
@@ -37,9 +38,17 @@ class Job:
         kind = registry.kind(self.task.kind)
         self.kind = kind.for_task(self.task) or kind
         options, figures = registry.own_options(self.task.kind, verb, given["options"]), self.kind.figures
+        self._doubts: list[str] = []
+        self._embeddings, precision = given.get("embeddings"), given["precision"]
+        if self._embeddings is not None:
+            self._check_embeddings(options)
+            precision = "float32" if precision == "auto" else precision
+        if verb == "compare" and "predictions" in options:
+            options["predictions"] = named_predictions(options["predictions"], given["against"])
+            given = {**given, "against": None}
         self.run = Run(
             **{name: given[name] for name in ("model", "split", "limit", "seed", "uses", "against") if name in given},
-            hardware=Hardware.of(given["device"], given["precision"], given.get("ray")),
+            hardware=Hardware.of(given["device"], precision, given.get("ray")),
             options=options,
             measures=find_measures(given.get("measure"), self.task, figures.under + figures.over),
         )
@@ -53,15 +62,30 @@ class Job:
         self._bounds = read_bounds(figures, given.get("fail_under"), given.get("fail_over"), own, self.task)
         if given["output"] is not None:
             models = fix_files(self.run.model) if verb == "fix" else [self.run.model, self.run.against]
-            check_folder(Path(given["output"]), verb, [given["task"], given["data"], *models, *_files_in(options)])
+            check_folder(
+                Path(given["output"]),
+                verb,
+                [given["task"], given["data"], self._embeddings, *models, *_files_in(options)],
+            )
+
+    def _check_embeddings(self, options: Mapping[str, Any]) -> None:
+        require_takes_embeddings(self.kind.subject)
+        if self._given["data"] is None:
+            raise UnskewError("--embeddings has one for each row of the data. Give that table as --data.")
+        if "predictions" in options:
+            raise UnskewError("Give either embeddings or predictions, not both.")
+        if "teacher" in options:
+            raise UnskewError("A teacher must see the images, and --embeddings opens none. Leave out one of them.")
 
     def _methods(self, verb: str, named: list[Any]) -> dict[str, Any]:
         known, run = self.kind.methods, self.run
         if run.against is not None and (named or run.uses):
             raise UnskewError("--against compares two models and fits nothing. Leave out --method and --uses.")
+        if "predictions" in run.options and (named or run.uses):
+            raise UnskewError("--predictions compares files and fits nothing. Leave out --method and --uses.")
         if verb == "fix" and len(named) > 1:
             raise UnskewError("A fix is made by one method. Use `compare` to try several.")
-        everything = verb == "compare" and not named and run.against is None
+        everything = verb == "compare" and not named and run.against is None and "predictions" not in run.options
         methods = known.everything() if everything else known.find(named or [known.default] * (verb == "fix"))
         for option in run.options:
             owners = [name for name, method in known.builtin.items() if option in method.takes]
@@ -77,9 +101,11 @@ class Job:
 
     def read_data(self) -> Dataset:
         predictions = self.run.options.get("predictions")
-        others = [] if predictions is None or isinstance(predictions, pd.DataFrame) else [user_path(predictions)]
-        dataset = load_data(self._given["data"], self.task, others=others)
-        if "split" in self._given and dataset.splits is not None:
+        sources = predictions.values() if isinstance(predictions, Mapping) else [predictions]
+        others = [user_path(each) for each in sources if isinstance(each, str | PathLike)]
+        dataset = load_data(self._given["data"], self.task, others=others, embeddings=self._embeddings)
+        self._doubts = [] if dataset.embeddings is None else dataset.embeddings.doubts
+        if ("split" in self._given or predictions is not None) and dataset.splits is not None:
             unscored = ~dataset.in_split(self.run.split)
             for index, name in enumerate(SPLITS):
                 dataset.leave_out(np.flatnonzero(unscored & (dataset.splits == index)), f"they are in the {name} split")
@@ -92,7 +118,8 @@ class Job:
             split = result.provenance.split
             more["provenance"] = result.provenance.model_copy(update={"split": split and dataset.split_name(split)})
             more["account"] = dataset.account
-        result = result.model_copy(update=more)
+        more["verdict"] = " ".join([result.verdict, *self._doubts])
+        result = result.model_copy(update=more).with_arguments(self._given)
         if self._given["output"] is None:
             return result
         result.save(self._given["output"], embed_images=self._given.get("embed_images", False))
@@ -104,6 +131,9 @@ class Job:
         if self._bounds:
             scores = getattr(result, "scores", None)
             more["checks"] = [bound.check(scores, task, measured) for bound in self._bounds]
+            if self._doubts:
+                unmeasured = {"value": None, "passed": False, "detail": "the embeddings are in doubt"}
+                more["checks"] = [check.model_copy(update=unmeasured) for check in more["checks"]]
         return result.model_copy(update=more)
 
 

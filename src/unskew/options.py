@@ -70,6 +70,8 @@ def repeated(help: str, metavar: str = "NAME") -> Option:
     return Option(f"{help} May be repeated.", metavar, list[str])
 
 
+COMPARED_PREDICTIONS = repeated("Set this file's predictions against the first one's, with no model.", "[NAME=]FILE")
+
 Task = Annotated[
     Any, Option("A TOML file, or the name of a built-in task such as waterbirds.", "TASK", positional=True)
 ]
@@ -90,6 +92,10 @@ Model = Annotated[
     Option(
         "A hub or open_clip name, a folder or checkpoint, an installed plug-in, or a folder that fix wrote.", "MODEL"
     ),
+]
+Embedded = Annotated[
+    Any,
+    Option("The model's embedding of each row's image, as .npy or Parquet. No image is then opened.", "FILE", Path),
 ]
 Folder = Annotated[PathInput | None, Option("The folder for the result and its report.", "DIR", Path, required=True)]
 File = Annotated[PathInput | None, Option("The file to write.", "FILE", Path, required=True)]

@@ -12,9 +12,11 @@ import pandas as pd
 
 from unskew import registry
 from unskew.arrays import Floats
+from unskew.data import Dataset, load_data
 from unskew.data.gathering import Gathered, gather_images
 from unskew.data.images import ImageInput
 from unskew.data.paths import user_path, valid_text
+from unskew.engine.embedding import images_of
 from unskew.engine.reading import read_images
 from unskew.errors import UnskewError, listing
 from unskew.options import Hardware, Precision
@@ -23,9 +25,11 @@ from unskew.results.output import check_file, save_file
 from unskew.results.replacing import record_of, require_not_inputs
 from unskew.stored import load_task
 from unskew.tasks.base import BaseTask
+from unskew.tasks.loading import load_reading
+from unskew.tasks.reading import NONE, RECOGNISE, Reading, ReadInput
 from unskew.text import counted
 from unskew.workflow.run import Run
-from unskew.workflow.subject import as_fixed, fix_files, model_files
+from unskew.workflow.subject import as_fixed, fix_files, model_files, require_takes_embeddings
 
 _log = logging.getLogger("unskew")
 
@@ -63,30 +67,67 @@ class Predictor:
 
     def __call__(
         self,
-        images: ImageInput | Iterable[ImageInput],
+        images: ImageInput | Iterable[ImageInput] | pd.DataFrame | None = None,
         *,
+        data: Any = None,
+        read: ReadInput = None,
+        embeddings: Any = None,
         output: str | PathLike[str] | None = None,
         overwrite: bool = False,
         **options: Any,
     ) -> pd.DataFrame:
         """Predictions for image files, folders of them, PIL images, arrays, tensors, bytes or open files.
 
-        `options` are those of `predict` that belong to this kind of task, such as `query` or `threshold`.
+        `data` is a table that lists the images instead. With `embeddings`, one for each image, none is opened, and
+        they may be left out. `options` are those of `predict` that belong to this kind of task, such as
+        `query` or `threshold`.
         """
-        options, gathered = registry.own_options(self._kind, "predict", options), gather_images(images)
+        options, rows = registry.own_options(self._kind, "predict", options), self._rows(images, data, read, embeddings)
+        gathered = gather_images(images) if rows is None else Gathered()
         if output is not None:
             output = user_path(output)
             inputs = chain(
-                gathered.images, gathered.opened, self._own_files, model_files(self._apply.subject.session.source)
+                gathered.images,
+                gathered.opened,
+                self._own_files,
+                [rows, embeddings],
+                model_files(self._apply.subject.session.source),
             )
             require_not_inputs([output], inputs)
             check_file(output, self._apply.wrote, overwrite=overwrite)
         _name_left_out(gathered, output)
         with self._turn:
-            predictions = self._apply(read_images(gathered.images), options)
+            predictions = self._apply(read_images(gathered.images) if rows is None else images_of(rows), options)
         if output is not None:
             save_file(output, self._apply.to_bytes(predictions), [], overwrite=overwrite, record=True)
         return predictions
+
+    def _rows(self, images: Any, data: Any, read: ReadInput, embeddings: Any) -> Dataset | None:
+        """Every row of a table or of the embeddings, in their order. None where the images themselves are given."""
+        images = None if isinstance(images, list) and not images else images
+        if images is not None and data is not None:
+            raise UnskewError("Give either images or --data, not both.")
+        if data is None and embeddings is None:
+            if images is None:
+                raise UnskewError("No image was given. Name images or folders, or give --data or --embeddings.")
+            return None
+        known = self._apply.task.read if self._apply.task else RECOGNISE
+        # Splits only choose which rows are scored or fitted on, and here each row gets its answer.
+        reading = load_reading(
+            read, Reading(path=known.path, images=known.images, sheet=known.sheet, encoding=known.encoding, split=NONE)
+        )
+        if embeddings is None:
+            rows = load_data(data, reading=reading)
+        else:
+            from unskew.data.embedded.listed import rows_to_predict
+
+            require_takes_embeddings(type(self._apply.subject))
+            rows = rows_to_predict(data if images is None else images, embeddings, reading)
+        for entry in rows.account.left_out:
+            _log.warning(
+                "Passed over %s, because %s: %s", counted(entry.count, entry.unit), entry.reason, listing(entry.names)
+            )
+        return rows
 
     def embed_queries(self, queries: str | Iterable[str]) -> Floats:
         """For a search: unit vectors to look up in an existing index of the base model's image embeddings."""

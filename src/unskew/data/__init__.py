@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,14 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from unskew.arrays import Ints
 from unskew.data import celeba, folders, img2dataset, labelled, shards
 from unskew.data.account import Account, Source
 from unskew.data.annotated import read_annotated
 from unskew.data.dataset import Dataset
 from unskew.data.locate import locate
 from unskew.data.paths import user_path
-from unskew.data.repeats import without_repeats
+from unskew.data.repeats import NO_PAIRS, without_repeats
 from unskew.data.splits import with_splits
 from unskew.data.table import from_frame
 from unskew.errors import UnskewError
@@ -24,32 +26,69 @@ from unskew.tasks.reading import RECOGNISE, Reading
 
 __all__ = ["DataInput", "Dataset", "load_data"]
 
-DataInput = pd.DataFrame | str | PathLike[str] | Iterable[Any]
+DataInput = Dataset | pd.DataFrame | str | PathLike[str] | Iterable[Any]
 """The last stands for a Hugging Face `Dataset` or `DatasetDict`."""
 
 
 def load_data(
-    data: DataInput, task: BaseTask | None = None, reading: Reading | None = None, others: Collection[Path] = ()
+    data: DataInput,
+    task: BaseTask | None = None,
+    reading: Reading | None = None,
+    others: Collection[Path] = (),
+    embeddings: Any = None,
 ) -> Dataset:
     """Read a DataFrame, a table, shards, or a folder whose layout is recognised from its files.
 
     `reading` is the task's unless it is given. `others` are the run's other input files, which are not the data.
+    `embeddings` is a file or an array with one for each row, which then stand in for the images.
     """
     reading = reading or (task.read if task else RECOGNISE)
+    if embeddings is not None:
+        return _load_with_embeddings(data, task, reading, others, embeddings)
     dataset = with_splits(_read(data, task, reading, others), task, reading)
-    if dataset.scenes is not None:
-        return dataset
+    return dataset if dataset.scenes is not None else _settled(dataset, data, task, reading)[0]
+
+
+def _load_with_embeddings(
+    data: DataInput, task: BaseTask | None, reading: Reading, others: Collection[Path], embeddings: Any
+) -> Dataset:
+    from unskew.data.embedded.aligning import embedding_rows
+    from unskew.data.embedded.checking import with_embeddings
+    from unskew.data.embedded.files import open_embeddings
+
+    matrix = open_embeddings(embeddings)
+    in_one_table = data is embeddings or (isinstance(data, str | PathLike) and matrix.is_in(user_path(data)))
+    if matrix.beside is not None and in_one_table:
+        # Read as any other table, it would bring all the embeddings into memory.
+        account = Account(
+            sources=[Source(origin=matrix.origin, read_as="a table of labels", count=len(matrix), unit="row")]
+        )
+        dataset = labelled.from_table(
+            matrix.beside, matrix.file.parent if matrix.file else Path(), task, reading, account
+        )
+    else:
+        dataset = _read(data, task, reading, [*others, *filter(None, [matrix.file])])
+    rows = embedding_rows(dataset, matrix, reading.model_copy(update={"match": "order"}) if in_one_table else reading)
+    dataset = with_splits(replace(dataset, embedding_rows=rows), task, reading)
+    assert dataset.embedding_rows is not None
+    settled, repeats = _settled(dataset, data, task, reading)
+    return with_embeddings(settled, matrix, dataset.embedding_rows[repeats])
+
+
+def _settled(dataset: Dataset, data: DataInput, task: BaseTask | None, reading: Reading) -> tuple[Dataset, Ints]:
+    """The data with its images found and each counted once, and the pairs of rows that named one image."""
     if not dataset.partial and not dataset.remote:
         dataset = locate(dataset, search=reading.images is None and not isinstance(data, pd.DataFrame))
     _record_columns(dataset, task)
-    if task is not None:
-        dataset = without_repeats(dataset, task)
+    dataset, repeats = (dataset, NO_PAIRS) if task is None else without_repeats(dataset, task)
     # Arrow would keep the memory of the columns that these steps made in passing, and Python could not reuse it.
     pa.default_memory_pool().release_unused()
-    return dataset
+    return dataset, repeats
 
 
 def _read(data: DataInput, task: BaseTask | None, reading: Reading, others: Collection[Path]) -> Dataset:
+    if isinstance(data, Dataset):
+        return data
     account = Account()
     if isinstance(data, pd.DataFrame):
         table = from_frame(data, "The DataFrame")

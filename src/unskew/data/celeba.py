@@ -35,7 +35,7 @@ def read(folder: Path, account: Account) -> Dataset | None:
     if images is None:
         raise UnskewError(f"{folder} has no folder img_align_celeba. Unpack img_align_celeba.zip there.")
     frame["path"] = images.relative_to(folder).as_posix() + "/" + frame["path"]
-    return replace(Dataset.from_table(Table(str(attributes), frame), folder), account=account)
+    return replace(Dataset.from_table(Table(str(attributes), frame, empty_rows=()), folder), account=account)
 
 
 def _read_partition(path: Path) -> "pd.Series[str]":

@@ -12,6 +12,7 @@ from PIL import Image
 
 from unskew.arrays import UNKNOWN, Bools, Ints
 from unskew.data.account import MOST_NAMES, Account
+from unskew.data.embedded.rows import NO_EMBEDDING, EmbeddedImages, GivenEmbeddings
 from unskew.data.images import ImageRef, Packed
 from unskew.data.labels import decode_values
 from unskew.data.path_cells import plain_paths
@@ -48,6 +49,10 @@ class Dataset:
     """The table's columns that the splits were read from."""
     on_disk: Mapping[str, str] = field(default_factory=dict)
     """The true names of files that the table cannot spell, since they are not UTF-8."""
+    embeddings: GivenEmbeddings | None = None
+    """Set where the user has given the images' embeddings, so that no image is opened."""
+    embedding_rows: Ints | None = None
+    """Each row's place among those."""
 
     @classmethod
     def from_table(cls, table: Table, root: Path, image_column: str | None = None) -> "Dataset":
@@ -62,7 +67,10 @@ class Dataset:
     def take(self, positions: Ints) -> "Dataset":
         splits = None if self.splits is None else self.splits[positions]
         scenes = None if self.scenes is None else [self.scenes[i] for i in positions]
-        return replace(self, table=self.table.take(positions), splits=splits, scenes=scenes)
+        embedding_rows = None if self.embedding_rows is None else self.embedding_rows[positions]
+        return replace(
+            self, table=self.table.take(positions), splits=splits, scenes=scenes, embedding_rows=embedding_rows
+        )
 
     def assign(self, columns: Mapping[str, Any]) -> "Dataset":
         return replace(self, table=self.table.assign(columns))
@@ -115,7 +123,25 @@ class Dataset:
         """Each image's name, in the form in which paths are compared."""
         if self.table.is_text(self.path_column):
             return plain_paths(self.table.text(self.path_column))
-        return plain_paths(pd.Series([legible(image.name) for image in self.images()], dtype=str))
+        return plain_paths(self.names())
+
+    def names(self) -> "pd.Series[str]":
+        """Each image's name as results give it, without a step of Python for each."""
+        if self.table.is_text(self.path_column):
+            return self.table.text(self.path_column).str.replace("\\", "/", regex=False).reset_index(drop=True)
+        return pd.Series([legible(image.name) for image in self.images()], dtype=str)
+
+    def embedded_images(self) -> EmbeddedImages:
+        """The rows' given embeddings, in the place of their images."""
+        assert self.embeddings is not None and self.embedding_rows is not None
+        if len(missing := np.flatnonzero(self.embedding_rows == NO_EMBEDDING)):
+            others = f" and {len(missing) - 1:,} more" * (len(missing) > 1)
+            raise UnskewError(
+                f"{self.table.where(missing[0])}: {self.embeddings.matrix.origin} has no embedding for "
+                f"{self.take(missing[:1]).names()[0]}{others}. Add one under the name that the data gives, or remove "
+                "the row. If the images have only moved, add --read match=name."
+            )
+        return self.embeddings.images(self.embedding_rows, self.names)
 
     def images(self, column: str | None = None) -> list[ImageRef]:
         cells = self.table.frame[column or self.path_column]

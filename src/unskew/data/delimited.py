@@ -2,12 +2,15 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
 
 from unskew.data.path_cells import PATH_COLUMNS, names_an_image
 from unskew.errors import UnskewError
@@ -15,6 +18,8 @@ from unskew.text import canonical
 
 Rows = Iterable[tuple[int, Sequence[str]]]
 """Each row's number as the user sees it, and its cells."""
+Parsed = tuple[pd.DataFrame, list[int]]
+"""The rows that hold anything, and the positions among all rows of those with only empty cells."""
 
 _SEPARATORS = ",\t;|"
 _HEADER_SEARCH_ROWS = 30
@@ -24,19 +29,44 @@ _HEADER_SEARCH_LETTERS = 500_000
 _END = "\x1c"
 
 
-def from_text(text: str, origin: str, path_column: str | None, *, glance: bool = False) -> pd.DataFrame:
+def from_text(text: str, origin: str, path_column: str | None, *, glance: bool = False) -> Parsed:
     """Parse delimited text, finding its separator and header. `glance` reads a few rows and skips damaged ones."""
     starts = {separator: _first_rows(text, separator) for separator in _SEPARATORS}
     # The right separator is the one under which the header is surest.
     headers = {separator: _find_header(rows, path_column) for separator, rows in starts.items()}
     separator = max(headers, key=lambda each: headers[each][0])
+    if not glance and headers[separator][1] == 1 and (plain := _plain_rows(text, separator)) is not None:
+        return _named(plain.iloc[1:], [cell.strip() for cell in plain.iloc[0]]), []
     rows = starts[separator] if glance else _numbered_rows(text, separator, origin)
     return _below_header(rows, headers[separator][1], origin, glance)
 
 
-def from_cells(cells: list[list[str]], origin: str, path_column: str | None, *, glance: bool = False) -> pd.DataFrame:
+def from_cells(cells: list[list[str]], origin: str, path_column: str | None, *, glance: bool = False) -> Parsed:
     rows = list(enumerate(cells, start=1))
     return _below_header(rows, _find_header(_first_filled(rows), path_column)[1], origin, glance)
+
+
+def _plain_rows(text: str, separator: str) -> pd.DataFrame | None:
+    """Every row, numbered from 1, by Arrow's far quicker parser. None if the text has anything that needs care."""
+    if '"' in text or f"{separator} " in text or "\n " in text:
+        return None
+    names = [
+        str(at) for at in range(re.split("[\r\n]", text[:_HEADER_SEARCH_LETTERS], maxsplit=1)[0].count(separator) + 1)
+    ]
+    try:
+        table = arrow_csv.read_csv(
+            pa.py_buffer(text.encode()),
+            arrow_csv.ReadOptions(column_names=names, use_threads=False),
+            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    frame = table.combine_chunks().to_pandas().set_axis(range(1, len(table) + 1))
+    blank = frame
+    for name in names:
+        blank = blank[blank[name].str.strip() == ""]
+    return frame if blank.empty and frame.iloc[0, -1].strip() else None
 
 
 def _first_filled(rows: Rows) -> list[tuple[int, Sequence[str]]]:
@@ -109,14 +139,18 @@ def _open_quote(origin: str, row: int) -> UnskewError:
     )
 
 
-def _below_header(rows: Rows, header_number: int, origin: str, glance: bool) -> pd.DataFrame:
+def _below_header(rows: Rows, header_number: int, origin: str, glance: bool) -> Parsed:
     if not header_number:
         raise UnskewError(f"{origin} has no header. Add a first row that names the columns, such as path,label.")
     rows = iter(rows)
     header = [cell.strip() for cell in next(row for number, row in rows if number == header_number)]
     while not header[-1]:
         header.pop()
-    frame = pd.concat(_in_pieces(rows, len(header), origin, glance))
+    empty: list[int] = []
+    return _named(pd.concat(_in_pieces(rows, len(header), origin, glance, empty)), header), empty
+
+
+def _named(frame: pd.DataFrame, header: list[str]) -> pd.DataFrame:
     frame.columns = pd.Index([name or f"column {position}" for position, name in enumerate(header, start=1)])
     # A column without a name is kept where it holds more than the row numbers that pandas and R write.
     return frame.loc[
@@ -124,17 +158,22 @@ def _below_header(rows: Rows, header_number: int, origin: str, glance: bool) -> 
     ]
 
 
-def _in_pieces(rows: Rows, width: int, origin: str, glance: bool) -> Iterator[pd.DataFrame]:
-    """The rows that hold anything, in pieces, since cells take far less memory once they are in a frame."""
+def _in_pieces(rows: Rows, width: int, origin: str, glance: bool, empty: list[int]) -> Iterator[pd.DataFrame]:
+    """The rows that hold anything, in pieces, since cells take far less memory once they are in a frame.
+
+    The positions of the others are added to `empty`. A line with no separator and no text is no row.
+    """
     numbers: list[int] = []
     cells: list[str] = []
 
     def piece() -> pd.DataFrame:
         return pd.DataFrame({at: cells[at::width] for at in range(width)}, np.array(numbers, dtype=int), dtype=str)
 
-    for number, row in rows:
+    real = (each for each in rows if len(each[1]) > 1 or "".join(each[1]).strip() or (width == 1 and each[1] == [""]))
+    for position, (number, row) in enumerate(real):
         if len(row) != width or not row[0].strip():
             if not "".join(row).strip():
+                empty.append(position)
                 continue
             if len(row) < width or "".join(row[width:]).strip():
                 if glance:

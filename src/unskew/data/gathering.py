@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from unskew.arrays import as_array
 from unskew.data.images import MAX_FILE_BYTES, ImageRef
 from unskew.data.paths import on_disk, user_path
 from unskew.data.pixels import UnknownRangeError, eight_bit
@@ -89,7 +90,7 @@ def _contents(item: Any, name: str) -> Iterable[bytes | Image.Image]:
     if hasattr(item, "read"):
         return [_read(item, name)]
     if _is_pixels(item):
-        return _pictures(_as_array(item), name)
+        return _pictures(as_array(item), name)
     raise _not_an_image(item)
 
 
@@ -102,12 +103,6 @@ def _read(file: Any, name: str) -> bytes:
     if len(content) > MAX_FILE_BYTES:
         raise UnskewError(f"The file given as {name} is past the limit of {MAX_FILE_BYTES // 10**6} MB.")
     return content
-
-
-def _as_array(item: Any) -> np.ndarray[Any, Any]:
-    if hasattr(item, "detach"):  # a torch tensor, which can be on a GPU or of a type that NumPy lacks
-        item = (item.float() if item.is_floating_point() else item).detach().cpu().numpy()
-    return np.asarray(item)
 
 
 def _pictures(array: np.ndarray[Any, Any], name: str) -> Iterator[Image.Image]:

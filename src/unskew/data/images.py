@@ -10,13 +10,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import IO, Any, NamedTuple, Protocol
+from typing import IO, Any, NamedTuple, Protocol, Self
 
 import numpy as np
+import pandas as pd
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from unskew.arrays import Ints
-from unskew.data.paths import on_disk
+from unskew.data.paths import on_disk, path_column
 from unskew.data.pixels import UnknownRangeError, upright_rgb, with_deep_colour
 from unskew.errors import UnskewError, first_line
 
@@ -241,7 +242,7 @@ def _orientation(image: Image.Image) -> int:
 class ImageSet:
     """Images that are known to exist, each with the hash of its content."""
 
-    refs: list[ImageRef]
+    refs: Sequence[ImageRef]
     digests: list[bytes]
     lengths: frozenset[int | None] = frozenset()
     """Every length in bytes that its files have, and None if an image is no file of its own."""
@@ -251,6 +252,14 @@ class ImageSet:
 
     def take(self, positions: Ints) -> "ImageSet":
         return ImageSet([self.refs[i] for i in positions], [self.digests[i] for i in positions], self.lengths)
+
+    def followed_by(self, others: Sequence[Self]) -> "ImageSet":
+        sets = self, *others
+        return ImageSet([ref for each in sets for ref in each.refs], [d for each in sets for d in each.digests])
+
+    def names(self) -> "pd.Series[Any]":
+        """Each image's name, in Python's strings if pandas' own type cannot hold one of them."""
+        return path_column([ref.name for ref in self.refs])
 
     def sample(self, count: int) -> Ints:
         """The positions of `count` different images, chosen by their hashes so that their order does not matter."""

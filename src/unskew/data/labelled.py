@@ -129,6 +129,8 @@ class TablesInFolder:
         """How well a table suits the task, where 0 is not at all."""
         if is_ignored(self._names(file), self._reading):
             return self._pass_over(file, "--read ignore names them")
+        if file.resolve() in self._others and table_format(file) == ".parquet":  # it may hold gigabytes of embeddings
+            return self._pass_over(file, "they are another input")
         may_be_meant = (top or self._split_name(file) is not None) and table_format(file) != ".json"
         try:
             table = waterbirds.name_codes(read_table(file, self._reading, glance=True))

@@ -3,6 +3,9 @@
 import os
 import unicodedata
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from unskew.errors import UnskewError
 
@@ -29,6 +32,11 @@ def on_disk(path: str | Path) -> Path:
     folder = on_disk(path.parent)
     spellings = (path.name, unicodedata.normalize("NFD", path.name), unicodedata.normalize("NFC", path.name))
     return next((folder / name for name in spellings if os.path.lexists(folder / name)), path)
+
+
+def path_column(paths: list[str]) -> "pd.Series[Any]":
+    """A column of file names, which holds Python's strings if pandas' own type cannot hold one of them."""
+    return pd.Series(paths, dtype=None if all(valid_text(path) == path for path in paths) else object)
 
 
 def valid_text(name: str) -> str:

@@ -3,18 +3,24 @@
 import numpy as np
 import pandas as pd
 
+from unskew.arrays import Ints
 from unskew.data.dataset import Dataset
 from unskew.errors import UnskewError
 from unskew.tasks.base import BaseTask
 
+NO_PAIRS = np.empty((0, 2), dtype=np.int64)
 
-def without_repeats(dataset: Dataset, task: BaseTask) -> Dataset:
-    """Count an image once in each split. Rows that label one image differently are an error."""
+
+def without_repeats(dataset: Dataset, task: BaseTask) -> tuple[Dataset, Ints]:
+    """Count an image once in each split. Rows that label one image differently are an error.
+
+    It also gives pairs × 2 positions in `dataset`: of an image's first row, and of each row that names it.
+    """
     if dataset.text_path_column is None:
-        return dataset
+        return dataset, NO_PAIRS
     paths = dataset.paths()
     if len(paths.unique()) == len(paths):
-        return dataset
+        return dataset, NO_PAIRS
     ids = pd.factorize(paths)[0]
     positions = np.flatnonzero((np.bincount(ids)[ids] > 1) & (paths != "").to_numpy(dtype=bool))
     rows = dataset.take(positions)
@@ -35,4 +41,6 @@ def without_repeats(dataset: Dataset, task: BaseTask) -> Dataset:
         pd.DataFrame({"image": image, "split": 0 if rows.splits is None else rows.splits}).duplicated().to_numpy()
     ]
     dataset.leave_out(repeated, "an earlier row has the same path and labels")
-    return dataset.take(np.delete(np.arange(len(dataset)), repeated))
+    return dataset.take(np.delete(np.arange(len(dataset)), repeated)), np.column_stack(
+        [positions[firsts[image]], positions]
+    )

@@ -42,6 +42,8 @@ class Table:
     encoding: str = ""
     """The encoding of the file, if it was not Unicode."""
     sheet: str = ""
+    empty_rows: Sequence[int] | None = None
+    """Where the rows are one file's or frame's, in its order: the positions at which it had empty ones too."""
 
     @property
     def columns(self) -> list[str]:
@@ -126,7 +128,7 @@ class Table:
         return f"{self.origin}, row {self.frame.index[position]}"
 
     def take(self, positions: Any) -> "Table":
-        return replace(self, frame=self.frame.iloc[positions])
+        return replace(self, frame=self.frame.iloc[positions], empty_rows=None)
 
     def named(self) -> "Table":
         """The table with `code_names` in place of their numbers. Hugging Face's −1 for no label becomes empty."""
@@ -138,7 +140,8 @@ def from_frame(frame: pd.DataFrame, origin: str) -> Table:
     index_name = frame.index.name or ("index" if name_images(frame.index[:_GLANCE_ROWS]) else None)
     if index_name is not None and index_name not in frame.columns:
         frame = frame.assign(**{str(index_name): frame.index})
-    return Table(origin, frame.rename(columns=lambda name: str(name).strip()).dropna(how="all"))
+    frame, empty = frame.rename(columns=lambda name: str(name).strip()), frame.isna().all(axis=1).to_numpy()
+    return Table(origin, frame[~empty] if empty.any() else frame, empty_rows=empty.nonzero()[0].tolist())
 
 
 def join(parts: Mapping[str, Table], splits: Mapping[str, str], origin: str) -> Table:
@@ -180,12 +183,13 @@ def read_table(
                 return _read_workbook(file, origin, reading, account or Account(), glance)
             text, encoding = decode(_limited(path, file), path, reading.encoding)
         if table_format(path) in _JSON_SUFFIXES:
-            frame = records.from_json(text, origin, glance=glance)
+            frame, empty = records.from_json(text, origin, glance=glance), list[int]()
         else:
-            frame = delimited.from_text(text, origin, reading.path, glance=glance)
+            frame, empty = delimited.from_text(text, origin, reading.path, glance=glance)
     except _DAMAGE as error:
         raise UnskewError(f"{path} cannot be read as a table ({first_line(error)}). Save it again.") from error
-    return Table(origin, frame, encoding="" if encoding.lower().startswith(("utf", "ascii")) else encoding)
+    encoding = "" if encoding.lower().startswith(("utf", "ascii")) else encoding
+    return Table(origin, frame, encoding=encoding, empty_rows=empty)
 
 
 def _limited(path: Path, file: Any) -> bytes:
@@ -212,7 +216,8 @@ def _read_workbook(file: Any, origin: str, reading: Reading, account: Account, g
     def read(name: str, glance: bool = glance) -> Table:
         where = f"{origin}, sheet {name}" if len(cells) > 1 else origin
         rows = cells[name][:_GLANCE_ROWS] if glance else cells[name]
-        return Table(where, delimited.from_cells(rows, where, reading.path, glance=glance), sheet=name)
+        frame, empty = delimited.from_cells(rows, where, reading.path, glance=glance)
+        return Table(where, frame, sheet=name, empty_rows=empty)
 
     def lists_images(name: str) -> bool:
         start = [cell for row in cells[name][:_GLANCE_ROWS] for cell in row]

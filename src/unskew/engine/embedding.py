@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -11,8 +12,11 @@ from PIL import Image
 from safetensors.numpy import load
 
 from unskew.arrays import Arrays, Floats, Ints
-from unskew.data.images import ImageSet
+from unskew.data.dataset import Dataset
+from unskew.data.embedded.rows import EmbeddedImages
+from unskew.data.images import ImageRef, ImageSet
 from unskew.engine.progress import progress
+from unskew.engine.reading import read_images
 from unskew.engine.runtime import MAX_THREADS, inference
 from unskew.engine.session import Session
 from unskew.engine.worker import ImageWork, in_batches
@@ -33,6 +37,31 @@ _TEXT_BATCH = {"cpu": 64, "accelerator": 1024}
 _OVERSAMPLING = 3
 _OWN_IMAGE_BATCH = 32
 _SAME_MODEL = 0.03
+# A model puts all images in one narrow cone, and another model's cone points elsewhere. So the mean cosine of its own
+# embeddings with that of any one image is many times the chance level, which is one over the root of the width.
+_CLEARLY_ALIKE, _LEAST_WIDTH_TO_TELL, _SAMPLED = 3, 256, 256
+
+
+class EmbeddingRows(Protocol):
+    """Images × width embeddings that may stay on disk until some of them are asked for. An array is one."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, positions: Ints | slice, /) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class SomeRows:
+    """Those of some `EmbeddingRows` that are at these positions, without a copy of them."""
+
+    whole: EmbeddingRows
+    positions: Ints
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, positions: Ints | slice, /) -> Floats:
+        return self.whole[self.positions[positions]]
 
 
 class Embeddings(Protocol):
@@ -52,8 +81,11 @@ class Embeddings(Protocol):
     def images(self, images: ImageSet, *, exact: bool = False, label: str = ...) -> Floats:
         """Images × width. `label` names the progress bar."""
 
+    def on_demand(self, images: ImageSet, *, label: str = ...) -> EmbeddingRows:
+        """The same for a method that takes a few rows at a time, and so can fit on a file larger than memory."""
+
     def stream(self, images: ImageSet, *, exact: bool = False, label: str = ...) -> Iterator[tuple[Ints, Floats]]:
-        """The same a block at a time, each with its positions, for more images than fit in memory."""
+        """The same a block at a time, each with its positions and in any order, for more images than fit in memory."""
 
     def texts(self, texts: Sequence[str], *, exact: bool = True) -> Floats:
         """Texts × width."""
@@ -104,9 +136,55 @@ class Embedder(Session[DualEncoder]):
             embeddings[positions] = some
         return embeddings
 
+    def on_demand(self, images: ImageSet, *, label: str = "Encoding images") -> EmbeddingRows:
+        return self._accepted(images) if isinstance(images, EmbeddedImages) else self.images(images, label=label)
+
+    def map_images(self, images: ImageSet, *how: Any, **more: Any) -> Iterator[Arrays]:
+        """Nothing can be computed from the pixels of an image that is known only by its embedding."""
+        if isinstance(images, EmbeddedImages):
+            return ({} for _ in range(len(images)))
+        return super().map_images(images, *how, **more)
+
+    @cached_property
+    def of_fixed_image(self) -> Floats:
+        """1 × width: the embedding of a made-up image that never changes."""
+        return self.images(signature_image(), exact=True)
+
+    def _accepted(self, images: EmbeddedImages) -> EmbeddedImages:
+        """Refuse given embeddings that cannot be this model's, and raise a doubt about those that seem not to be."""
+        given, name = images.given, self.source.name
+        if self.head:
+            raise UnskewError(
+                f"{name} has a fixed list of labels, and no embeddings that other programs make alike. Leave out "
+                "--embeddings, or audit its answers with --predictions."
+            )
+        if given.matrix.width != (width := self.of_fixed_image.shape[1]):
+            raise UnskewError(
+                f"{given.matrix.origin} has the width {given.matrix.width}, but the embeddings of {name} have the "
+                f"width {width}. Name the model that made them with --model, and give its projected image embeddings."
+            )
+        if given.model_signature is None:
+            given.model_signature = self.of_fixed_image
+            if self.source.access == "whole" and width >= _LEAST_WIDTH_TO_TELL and len(images):
+                some = images[np.linspace(0, len(images) - 1, _SAMPLED, dtype=int)]
+                if (some @ self.of_fixed_image.T).mean() < _CLEARLY_ALIKE / np.sqrt(width):
+                    given.doubt(
+                        f"The embeddings do not look like those of {name}, so nothing that comes from them may hold "
+                        "for it. Name the model that made them with --model."
+                    )
+        elif not same_outputs(given.model_signature, self.of_fixed_image):
+            raise UnskewError(
+                f"{given.matrix.origin} can be only one model's, and this run also uses {name}. Leave out "
+                "--embeddings, or audit each model with its own and compare their predictions."
+            )
+        return images
+
     def stream(
         self, images: ImageSet, *, exact: bool = False, label: str = "Encoding images"
     ) -> Iterator[tuple[Ints, Floats]]:
+        if isinstance(images, EmbeddedImages):
+            yield from self._accepted(images).blocks()
+            return
         done = 0
         for block in self._blocks(images, images.digests, "embedding", self._plan, exact, label):
             # Each entry ends in its one array. Parsing a million headers would take longer than all the scoring.
@@ -177,6 +255,15 @@ class Embedder(Session[DualEncoder]):
 
     def _not_finite(self, what: str) -> UnskewError:
         return UnskewError(f"The model {self.source.name} gives no finite embedding for {what}. Check its weights.")
+
+
+def images_of(rows: Dataset) -> ImageSet:
+    """The rows' images, or in their place the embeddings that the user gave."""
+    return read_images(rows.images()) if rows.embeddings is None else rows.embedded_images()
+
+
+def signature_image() -> ImageSet:
+    return read_images([ImageRef("signature", fixed_image())])
 
 
 def same_outputs(first: Floats, second: Floats) -> bool:

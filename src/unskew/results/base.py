@@ -22,6 +22,7 @@ from unskew.results.measured import Measured, measure_sections
 from unskew.results.output import FIGURES, REPORT, RESULT, SAMPLES, TABLES, csv_bytes, write_folder
 from unskew.results.portable import portable
 from unskew.results.records import Check, FitReport, Provenance, provenance_section
+from unskew.results.seeds import OverSeeds, seed_sections
 
 _TITLES = {"audit": "Bias audit", "fix": "Bias fix", "trace": "Bias trace", "compare": "Comparison"}
 _TABLE_DIGITS = 12
@@ -118,6 +119,7 @@ class Result(BaseModel):
             notes=self.notes,
             sections=[
                 *bounds,
+                *seed_sections(getattr(self, "seeds", [])),
                 *self.own_sections(),
                 *measure_sections(self.measures),
                 *account_sections(self.account),
@@ -231,6 +233,8 @@ class CompareResult(Result):
     verb: Literal["compare"] = "compare"
     decision: Decision | None = None
     """On the second model, or on the best of the methods once it is allowed for how many were tried."""
+    seeds: list[OverSeeds] = []
+    """Each method's mean and spread, where they were fitted with several seeds."""
 
     def own_answers(self) -> list[Answer]:
         return [answers.use_best(self.decision)] if self.decision else []

@@ -8,15 +8,14 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from math import isnan
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from unskew.data.paths import user_path, valid_text
+from unskew.data.paths import path_column as path_column
+from unskew.data.paths import user_path
 from unskew.errors import UnskewError
+from unskew.results.delimited import csv_bytes as csv_bytes
 from unskew.results.replacing import file_digest, is_replaceable, record_of, require_not_inputs
 
 RESULT, SAMPLES, REPORT = "result.json", "samples.csv", "report.html"
@@ -32,7 +31,6 @@ _ONE_MOMENT_SECONDS = 0.1
 _STREAM_FOLDERS = Path("/dev"), Path("/dev/fd")
 _STAGING_PREFIX = ".unskew-"
 _EXPORTED = re.compile(rf"({TABLES}|{FIGURES})/[a-z0-9-]+\.(csv|tex|svg)")
-_FORMULA = re.compile(r"(?![+-]?\d+(\.\d+)?$)\s*[=+\-@]|[\t\r]")
 
 
 def check_folder(folder: Path, verb: str, inputs: Iterable[object] = ()) -> None:
@@ -130,31 +128,6 @@ def _require_no_folder(path: Path) -> None:
 def _occupied(path: Path) -> UnskewError:
     edited = ", and has changed since unskew wrote it" if record_of(path).exists() else ""
     return UnskewError(f"{path} already exists{edited}. Choose another name, or add --overwrite.")
-
-
-def path_column(paths: list[str]) -> "pd.Series[Any]":
-    """A column of file names, which holds Python's strings if pandas' own type cannot hold one of them."""
-    return pd.Series(paths, dtype=None if all(valid_text(path) == path for path in paths) else object)
-
-
-def csv_bytes(frame: pd.DataFrame, digits: int = 6) -> bytes:
-    """CSV in which no cell is a formula to a spreadsheet."""
-    style = f".{digits}g"
-    safe = frame.rename(columns=dict(zip(frame.columns, _as_text(pd.Series(frame.columns), "'"), strict=True)))
-    for column in safe.columns:
-        if pd.api.types.is_float_dtype(safe[column]):  # pandas' own formatting is far slower
-            safe[column] = ["" if isnan(value) else format(value, style) for value in safe[column].tolist()]
-        elif not pd.api.types.is_numeric_dtype(safe[column]):
-            safe[column] = _as_text(safe[column], "./" if column == "path" else "'")  # a path stays a path
-    return valid_text(safe.to_csv(index=False, lineterminator="\n")).encode()
-
-
-def _as_text(cells: "pd.Series[Any]", mark: str) -> "pd.Series[Any]":
-    formulas = [cell for cell in cells.unique().tolist() if isinstance(cell, str) and _FORMULA.match(cell)]
-    if not formulas:
-        return cells
-    marked = {cell: mark + cell for cell in formulas}
-    return pd.Series([marked.get(cell, cell) for cell in cells.tolist()], index=cells.index, dtype=object)
 
 
 def _earlier_result(folder: Path) -> dict[str, Any] | None:

@@ -5,30 +5,36 @@ import os
 import numpy as np
 
 from unskew.data.dataset import Dataset
+from unskew.data.embedded.rows import NO_EMBEDDING
 from unskew.data.images import ImageRef, ImageSet
 from unskew.engine.reading import read_images
 from unskew.errors import UnskewError
+from unskew.results.fixed import short_digests
 
 
 def copies_note(dataset: Dataset, split: str, scored: ImageSet) -> list[str]:
     """Reads only the files that are as long as some scored one."""
-    if dataset.splits is None or split == "all" or dataset.remote:
+    if dataset.splits is None or split == "all" or (dataset.remote and dataset.embeddings is None):
         return []
     rows = dataset.take(np.flatnonzero(~dataset.in_split(split)))
-    if not len(rows := rows.take(np.flatnonzero(rows.has_image()))):
-        return []
     try:
-        others = read_images([ref for ref in rows.images() if _length(ref) in scored.lengths])
+        others = _could_be_copies(rows, scored)
     except UnskewError as error:
         return [f"The other splits were not searched for copies of these images. {error}"]
-    twin = dict(zip(others.digests, others.refs, strict=True))
-    copies = [(ref, twin[digest]) for ref, digest in zip(scored.refs, scored.digests, strict=True) if digest in twin]
-    if not copies:
+    if not len(copies := np.flatnonzero(np.isin(short_digests(scored.digests), short_digests(others.digests)))):
         return []
+    twin = others.refs[others.digests.index(scored.digests[copies[0]])]
     return [
-        f"Scored images that are also in another split: {len(copies):,}, such as {copies[0][0].name}, there as "
-        f"{copies[0][1].name}. A model that was trained on that split looks better than it is."
+        f"Scored images that are also in another split: {len(copies):,}, such as {scored.refs[copies[0]].name}, there as "
+        f"{twin.name}. A model that was trained on that split looks better than it is."
     ]
+
+
+def _could_be_copies(rows: Dataset, scored: ImageSet) -> ImageSet:
+    if rows.embedding_rows is not None:
+        return rows.take(np.flatnonzero(rows.embedding_rows != NO_EMBEDDING)).embedded_images()
+    refs = rows.take(np.flatnonzero(rows.has_image())).images()
+    return read_images([ref for ref in refs if _length(ref) in scored.lengths])
 
 
 def _length(ref: ImageRef) -> int | None:

@@ -11,7 +11,7 @@ from unskew.data.dataset import Dataset
 from unskew.data.images import ImageSet
 from unskew.data.picked import picked_rows
 from unskew.data.sampling import assign_folds, balanced_sample
-from unskew.engine.reading import read_images
+from unskew.engine.embedding import images_of
 from unskew.errors import UnskewError
 from unskew.options import Level
 from unskew.text import counted
@@ -42,9 +42,8 @@ class Part:
     @staticmethod
     def joined(parts: Sequence["Part"]) -> tuple[ImageSet, Ints]:
         """The images and the labels of several parts, one after another."""
-        refs = [ref for part in parts for ref in part.images.refs]
-        digests = [digest for part in parts for digest in part.images.digests]
-        return ImageSet(refs, digests), np.concatenate([part.labels for part in parts])
+        first, *others = (part.images for part in parts)
+        return first.followed_by(others), np.concatenate([part.labels for part in parts])
 
 
 @dataclass(frozen=True)
@@ -164,7 +163,7 @@ class Guard:
     def _look(self, name: str, positions: Ints, *, may_be_empty: bool = False) -> Part:
         split = self._splits[name]
         rows = split.rows.take(positions)
-        images = read_images(rows.images()) if split.images is None else split.images.take(positions)
+        images = images_of(rows) if split.images is None else split.images.take(positions)
         fresh = np.array([digest not in self._held_out for digest in images.digests], dtype=bool)
         if not (fresh.any() or may_be_empty or name == _SPARE):
             raise UnskewError(

@@ -102,6 +102,7 @@ class Picking:
         if isinstance(read, Mapping):
             read = [f"{key}={each}" for key, value in read.items() for each in as_list(value)]
         pairs = [("data", given["data"]), *(("read", each) for each in as_list(read)), ("model", given["model"])]
+        pairs.append(("embeddings", given["embeddings"]))
         pairs += [(name.replace("_", "-"), value) for name, value in self._options.items() if name != "labels"]
         pairs += [(name, str(given[name])) for name, default in _DEFAULTS.items() if given[name] != default]
         pairs += [("labels", each) for each in (*label_tables(self._options), file)]

@@ -9,14 +9,13 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from unskew.arrays import Floats
-from unskew.data.images import ImageRef, ImageSet
 from unskew.data.paths import user_path
 from unskew.data.walking import walk
 from unskew.engine.embedding import Embedder, same_outputs
-from unskew.engine.reading import read_images
+from unskew.engine.embedding import signature_image as signature_image
 from unskew.engine.session import Session
 from unskew.errors import UnskewError
-from unskew.models.base import ModelSource, address_of, fixed_image
+from unskew.models.base import ModelSource, address_of
 from unskew.models.encoders import find_encoder
 from unskew.options import DEFAULT_ENCODER, Hardware
 from unskew.results.fixed import Base, FixedModel
@@ -91,8 +90,16 @@ class EncoderSubject(Subject[Embedder]):
         return Embedder(find_encoder(model), hardware)
 
     def signature(self) -> Floats:
-        image = self.session.images(signature_image(), exact=True)
+        image = self.session.of_fixed_image
         return image if self.session.head else np.concatenate([image, self.session.texts(["a photo"])])
+
+
+def require_takes_embeddings(subject: type[Subject[Any]]) -> None:
+    if not issubclass(subject, EncoderSubject):
+        raise UnskewError(
+            f"--embeddings is for classifiers and searches. A task of kind {subject.kind!r} needs the images "
+            "themselves, so leave it out."
+        )
 
 
 def as_fixed(model: Any, kind: str | None = None) -> FixedModel | None:
@@ -148,10 +155,6 @@ def model_files(source: ModelSource[Any]) -> Iterator[Path]:
         yield path
         for pattern in ("*config.json", "vocab.*", "tokenizer.*"):
             yield from path.parent.glob(pattern)
-
-
-def signature_image() -> ImageSet:
-    return read_images([ImageRef("signature", fixed_image())])
 
 
 def seen_by_fits(subjects: Iterable[Subject[Any]], digests: list[bytes]) -> list[str]:

@@ -90,7 +90,10 @@ def test_a_saved_fix_predicts_audits_and_reopens_alike(model, table, task, tmp_p
     assert result.scores == unskew.audit(task, table, model=tmp_path / "fix").scores
     unskew.predict(tmp_path / "fix", table.parent / "images", output=tmp_path / "labels.csv")
     for predictions in ("labels.csv", "fix/samples.csv"):
-        assert unskew.audit(task, table, predictions=tmp_path / predictions).scores == result.scores
+        again = unskew.audit(task, table, predictions=tmp_path / predictions).scores
+        assert again.model_dump(exclude={"fairness"}) == result.scores.model_dump(exclude={"fairness"})
+        for figure in ("equalised_odds", "auc", "calibration_error"):  # the files have six digits
+            assert again.for_check(figure, [])[0] == pytest.approx(result.scores.for_check(figure, [])[0], abs=1e-5)
 
 
 def test_a_fix_follows_the_tasks_order_of_classes(model, table, task):

@@ -114,4 +114,5 @@ def test_two_searches_differ_by_what_their_audits_say(model, table, coco, tmp_pa
 @given(st.integers(1, 40), st.integers(1, 12))
 def test_the_top_of_blocks_is_the_top_of_the_whole(k, blocks):
     scores = np.random.default_rng(k).normal(size=(3, 40))
-    assert (top_of_blocks(np.array_split(scores, blocks, axis=1), k) == np.argsort(-scores)[:, :k]).all()
+    parts = np.array_split(np.random.default_rng(1).permutation(scores.shape[1]), blocks)
+    assert (top_of_blocks([(at, scores[:, at]) for at in parts], k) == np.argsort(-scores)[:, :k]).all()

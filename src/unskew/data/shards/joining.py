@@ -51,7 +51,8 @@ def joined(
     for reason, names in members.items():
         account.leave_out("file", reason, names)
 
-    table = Table(origin, pd.concat(with_split_column(origin, used, reading, account)), first.code_names)
+    frame = pd.concat(with_split_column(origin, used, reading, account))
+    table = Table(origin, frame, first.code_names, empty_rows=() if len(shards) == 1 else None)
     image = _image_column(table, {column for shard in shards for column in shard.image_columns}, reading, account)
     if img2dataset.is_log(table):
         failed = table.frame[image].isna()

@@ -1,10 +1,11 @@
 """Classifiers: accuracy in each group of class and attribute. This file is imported for `--help`, so it stays light."""
 
-from unskew.options import KindOption, Option, repeated
+from unskew.options import COMPARED_PREDICTIONS, KindOption, Option, repeated
 
 TITLE = "classifiers"
 OPTIONS = (
     KindOption("predictions", ("audit",), Option("Score this file's predictions, with no model.", "FILE")),
+    KindOption("predictions", ("compare",), COMPARED_PREDICTIONS),
     KindOption("labels", ("fix", "compare", "pick"), repeated("A table from `unskew pick`, filled in.", "FILE")),
     KindOption(
         "teacher",

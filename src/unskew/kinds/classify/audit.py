@@ -4,11 +4,9 @@ import tomllib
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from unskew.arrays import Ints
 from unskew.data.dataset import Dataset
-from unskew.data.paths import user_path
 from unskew.engine.embedding import Embeddings
 from unskew.kinds.classify.close_calls import decide
 from unskew.kinds.classify.discovery import Proposal, propose
@@ -21,6 +19,7 @@ from unskew.kinds.classify.samples import Samples, score_columns
 from unskew.kinds.classify.task import ClassifyTask
 from unskew.text import spoken
 from unskew.workflow.copies import copies_note
+from unskew.workflow.prediction_files import Predictions, as_predictions, origin_of
 from unskew.workflow.provenance import provenance
 from unskew.workflow.run import Run
 
@@ -29,7 +28,7 @@ _MOST_FOR_DISCOVERY = 50_000
 
 def audit(task: ClassifyTask, dataset: Dataset, run: Run) -> ClassifyAudit:
     if (source := run.options.get("predictions")) is not None:
-        return _audit_predictions(task, dataset, source if isinstance(source, pd.DataFrame) else user_path(source), run)
+        return _audit_predictions(task, dataset, as_predictions(source), run)
     samples = Samples.select(task, dataset, run)
     images = samples.images
     subject = ClassifySubject(run.model, run.hardware)
@@ -42,7 +41,7 @@ def audit(task: ClassifyTask, dataset: Dataset, run: Run) -> ClassifyAudit:
         head = embedder.head
         proposals = None if samples.labels.attributes or head else _discover(embedder, samples, predictions, exact)
         on_labels = other_labels_note(task, head, embedder, images) if head and not subject.fixed else []
-    scores = score(samples.labels, predictions, samples.train)
+    scores = score(samples.labels, predictions, samples.train, confidence=answers.confidence, scores=answers.scores)
     return ClassifyAudit(
         verdict=audit_verdict(scores)
         + ("" if proposals is None else discovery_sentence(proposals))
@@ -81,19 +80,18 @@ def _discover(embedder: Embeddings, samples: Samples, predictions: Ints, exact: 
     return propose(dict(zip(values, cosines, strict=True)), values, classes, task.classes, predictions[rows] == classes)
 
 
-def _audit_predictions(task: ClassifyTask, dataset: Dataset, source: pd.DataFrame | Path, run: Run) -> ClassifyAudit:
+def _audit_predictions(task: ClassifyTask, dataset: Dataset, source: Predictions, run: Run) -> ClassifyAudit:
     """Needs no model and reads no image, so the fingerprint is of names and labels."""
     dataset = with_row_names(dataset)
     samples = Samples.select(task, dataset, run)
-    predictions = read_predictions(source, samples.rows, dataset, task)
-    scores = score(samples.labels, predictions, samples.train)
-    names = [ref.name.encode(errors="surrogateescape") for ref in samples.refs]
-    origin = "a DataFrame" if isinstance(source, pd.DataFrame) else source
+    predictions, sure = read_predictions(source, samples.rows, dataset, task)
+    scores = score(samples.labels, predictions, samples.train, confidence=sure.confidence, scores=sure.scores)
+    names = samples.names_as_digests()
     return ClassifyAudit(
         verdict=audit_verdict(scores),
         notes=samples.notes(scores, names),
         scores=scores,
         samples=samples.table(predictions),
         examples={scores.worst.name: samples.errors(scores.worst, predictions, None)},
-        provenance=provenance(task, run, None, model=f"predictions from {origin}", **samples.provenance(names)),
+        provenance=provenance(task, run, None, model=origin_of(source), **samples.provenance(names)),
     )

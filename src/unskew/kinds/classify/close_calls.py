@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from unskew.arrays import Bools, Floats, Ints
+from unskew.data.embedded.rows import EmbeddedImages
 from unskew.data.images import ImageSet
 from unskew.engine.embedding import Embeddings
 from unskew.kinds.classify.classifier import Classifier
@@ -63,8 +64,8 @@ class Decided:
 def decide(embedder: Embeddings, images: ImageSet, classifiers: Sequence[Classifier]) -> Decided:
     answers = [Answers.blank(len(images), classifier.classes) for classifier in classifiers]
     again = _decide_roughly(embedder, images, classifiers, answers)
-    label = "Encoding images" if len(again) == len(images) else "Checking close calls"
-    for positions, embeddings in embedder.stream(images.take(again), exact=True, label=label):
+    label = "Encoding images" if (everything := len(again) == len(images)) else "Checking close calls"
+    for positions, embeddings in embedder.stream(images if everything else images.take(again), exact=True, label=label):
         for classifier, answer in zip(classifiers, answers, strict=True):
             answer.record(again[positions], classifier.logits(embeddings))
     return Decided(answers, len(again))
@@ -74,7 +75,7 @@ def _decide_roughly(
     embedder: Embeddings, images: ImageSet, classifiers: Sequence[Classifier], answers: Sequence[Answers]
 ) -> Ints:
     """Records what reduced precision gives, if that saves time, and returns the positions that need float32."""
-    if not embedder.is_rounded or len(images) < _FEWEST_FOR_REDUCED_PRECISION:
+    if isinstance(images, EmbeddedImages) or not embedder.is_rounded or len(images) < _FEWEST_FOR_REDUCED_PRECISION:
         return np.arange(len(images))
     sample = images.sample(_SAMPLED)
     rounded = embedder.images(images.take(sample), label="Measuring rounding")

@@ -129,6 +129,17 @@ class ClassifyTrial(Trial[Floats, Labels, Classifier]):
         assert self.samples is not None
         return self.samples.table(answers.classes, **score_columns(self.task.classes, answers))
 
+    def score(self, answers: Answers, *, cross_fitted: bool = False) -> ClassifyScores:
+        assert self.samples is not None
+        return score(
+            self.samples.labels,
+            answers.classes,
+            self.samples.train,
+            confidence=answers.confidence,
+            scores=answers.scores,
+            cross_fitted=cross_fitted,
+        )
+
     def answers(self, fitted: Fitted[Classifier]) -> tuple[Answers, Answers, int]:
         """Before and after for each tested image, and how many were decided in float32."""
         assert self.samples is not None
@@ -143,8 +154,8 @@ class ClassifyTrial(Trial[Floats, Labels, Classifier]):
         samples, (before, after, in_float32) = self.samples, self.answers(fitted)
         assert samples is not None
         old, new, digests = before.classes, after.classes, samples.images.digests
-        was, now = score(samples.labels, old, samples.train), score(samples.labels, new, samples.train)
-        change = compare(samples.labels, old, new, samples.train)
+        was, now = self.score(before), self.score(after, cross_fitted=len(fitted.folds) > 1)
+        change = compare(samples.labels, old, new, samples.train).with_fairness(was, now)
         notes = samples.notes(now, digests)
         if flattered := self.subject.seen_sentence(digests):
             notes.append(f"About the figures before the fix:{flattered}")

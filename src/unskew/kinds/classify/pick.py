@@ -7,7 +7,7 @@ from unskew.data.dataset import Dataset
 from unskew.data.images import ImageSet
 from unskew.data.picked import picked_rows
 from unskew.data.sampling import balanced_sample
-from unskew.engine.reading import read_images
+from unskew.engine.embedding import images_of
 from unskew.errors import UnskewError
 from unskew.kinds.classify.methods.choosing import choose
 from unskew.kinds.classify.model import ClassifySubject
@@ -58,9 +58,9 @@ def _evidence(task: ClassifyTask, dataset: Dataset, run: Run) -> tuple[Ints, Ima
     drawn = np.flatnonzero(free)[balanced_sample(np.zeros(free.sum(), dtype=np.int64), run.limit, run.seed)]
     rows.leave_out(np.setdiff1d(np.flatnonzero(free), drawn), "--limit did not draw them")
     kept = np.union1d(np.flatnonzero(~free), drawn)
-    images = read_images(rows.take(kept).images())
+    images = images_of(rows.take(kept))
 
-    test_images = read_images(dataset.take(np.flatnonzero(tested)).images())
+    test_images = images_of(dataset.take(np.flatnonzero(tested)))
     copies = _copies(images.digests, free[kept], set(test_images.digests))
     for reason, found in copies.items():
         rows.leave_out(kept[found], f"they are copies of {reason}")

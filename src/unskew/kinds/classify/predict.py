@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from unskew.data.images import ImageSet
@@ -12,7 +11,6 @@ from unskew.kinds.classify.classifier import Classifier
 from unskew.kinds.classify.close_calls import decide
 from unskew.kinds.classify.model import ClassifySubject
 from unskew.kinds.classify.samples import score_columns
-from unskew.results.output import path_column
 from unskew.workflow.kind import Predict
 
 
@@ -31,5 +29,5 @@ class PredictClasses(Predict):
     def __call__(self, images: ImageSet, options: Mapping[str, Any]) -> pd.DataFrame:
         classes, classifier = self._classifier
         (answers,) = decide(self.subject.session, images, [classifier]).answers
-        paths, labels = path_column([ref.name for ref in images.refs]), np.array(classes, dtype=object)[answers.classes]
+        paths, labels = images.names(), pd.Series(classes).take(answers.classes).array
         return pd.DataFrame({"path": paths, "label": labels} | score_columns(classes, answers))

@@ -16,8 +16,10 @@ from unskew.data.path_cells import plain_paths, spread
 from unskew.data.table import Table, from_frame, read_table
 from unskew.errors import UnskewError, listing
 from unskew.kinds.classify.predicted_classes import PredictedClasses
+from unskew.kinds.classify.predicted_scores import Certainty, read_scores
 from unskew.kinds.classify.task import ClassifyTask
 from unskew.tasks.reading import Reading
+from unskew.workflow.prediction_files import Predictions
 
 _ROW_NUMBERS = "row number"
 _PROBES = 5
@@ -31,11 +33,13 @@ def with_row_names(dataset: Dataset) -> Dataset:
     return replace(dataset, table=replace(dataset.table, frame=frame), image_column=_ROW_NUMBERS)
 
 
-def read_predictions(source: pd.DataFrame | Path, scored: Dataset, dataset: Dataset, task: ClassifyTask) -> Ints:
-    """The predicted class of each row of `scored`, which is a part of the data set."""
+def read_predictions(
+    source: Predictions, scored: Dataset, dataset: Dataset, task: ClassifyTask, name: str = ""
+) -> tuple[Ints, Certainty]:
+    """The predicted class of each row of `scored`, which is a part of the data set, and any scores beside it."""
     reading, account = task.read, dataset.account
     if isinstance(source, pd.DataFrame):
-        table = from_frame(source, "The predictions")
+        table = from_frame(source, f"The predictions {name!r}" if name else "The predictions")
     else:
         table = read_table(
             source,
@@ -112,7 +116,7 @@ def read_predictions(source: pd.DataFrame | Path, scored: Dataset, dataset: Data
     ):
         unused = np.flatnonzero(reasons == index)
         account.leave_out("prediction", reason, paths.iloc[unused[:MOST_NAMES]], len(unused))
-    return np.asarray(predictions)
+    return np.asarray(predictions), read_scores(table, rows, predictions, task, account)
 
 
 def _path_column(table: Table, dataset: Dataset, reading: Reading) -> str | None:
@@ -181,7 +185,7 @@ def _no_prediction(
 
 
 def _require_same_files(
-    table: Table, paths: "pd.Series[str]", rows: Ints, scored: Dataset, source: pd.DataFrame | Path
+    table: Table, paths: "pd.Series[str]", rows: Ints, scored: Dataset, source: Predictions
 ) -> None:
     """Where a few of the predicted files are on this machine too, they must be the data's images or copies of them."""
     probes = spread(pd.Series(np.arange(len(rows))), _PROBES).to_numpy()

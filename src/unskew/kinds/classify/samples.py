@@ -1,5 +1,6 @@
 """The labelled images that a classifier is scored on, and what is written down about each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,7 +20,7 @@ from unskew.kinds.classify.measures import ClassifyScores, GroupScore, Labels
 from unskew.kinds.classify.task import ClassifyTask
 from unskew.report.parts import Example
 from unskew.stats.intervals import SMALL_GROUP
-from unskew.text import counted, legible
+from unskew.text import counted
 from unskew.workflow.provenance import data_fingerprint
 from unskew.workflow.run import Run, require_rows
 
@@ -103,12 +104,16 @@ class Samples:
         return cls(task, rows.take(chosen), labels.take(chosen), trained, run.split, len(rows))
 
     @cached_property
-    def refs(self) -> list[ImageRef]:
-        return self.rows.images()
+    def refs(self) -> Sequence[ImageRef]:
+        return self.rows.images() if self.rows.embeddings is None else self.images.refs
 
     @cached_property
     def images(self) -> ImageSet:
-        return read_images(self.refs)
+        return read_images(list(self.refs)) if self.rows.embeddings is None else self.rows.embedded_images()
+
+    def names_as_digests(self) -> list[bytes]:
+        """What tells the images apart where predictions were made elsewhere, and no image is read."""
+        return [ref.name.encode(errors="surrogateescape") for ref in self.refs]
 
     def provenance(self, digests: list[bytes]) -> dict[str, Any]:
         return {
@@ -120,7 +125,7 @@ class Samples:
 
     def table(self, predictions: Ints, **more: Any) -> pd.DataFrame:
         def names(column: str, values: Ints) -> Any:
-            return np.array([*self.task.values(column), ""], dtype=object)[values]  # UNKNOWN picks the last
+            return pd.Series([*self.task.values(column), ""]).take(values).array  # UNKNOWN picks the last
 
         target = self.task.target
         outcome = {
@@ -133,7 +138,7 @@ class Samples:
             for column, values in self.labels.columns.items()
             if column != target or column not in ("path", *outcome)
         }
-        return pd.DataFrame({"path": [legible(ref.name) for ref in self.refs]} | groups | outcome)
+        return pd.DataFrame({"path": self.rows.names()} | groups | outcome)
 
     def errors(self, group: GroupScore, predictions: Ints, confidence: Floats | None) -> list[Example]:
         """The group's mistakes, the most confident first."""

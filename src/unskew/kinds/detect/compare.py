@@ -1,23 +1,41 @@
-"""Every way of fixing a detector, or two detectors, on the same images."""
+"""Every way of fixing a detector, two detectors, or several files of detections, on the same images."""
+
+from functools import partial
+from typing import NamedTuple
 
 import pandas as pd
 
 from unskew.data.dataset import Dataset
 from unskew.kinds.detect.fix import DetectTrial, tradeoff
 from unskew.kinds.detect.model import DetectSubject
+from unskew.kinds.detect.predictions import OMITTED, ids_as_digests, require_threshold, score_predictions
 from unskew.kinds.detect.report import DetectEntry
 from unskew.kinds.detect.result import DetectComparison
 from unskew.kinds.detect.samples import Scenes
 from unskew.kinds.detect.scoring import Scored
 from unskew.kinds.detect.task import DetectTask
+from unskew.results.records import Provenance
 from unskew.workflow.decision import judge_best
 from unskew.workflow.measuring import measure_change
+from unskew.workflow.prediction_files import named_predictions, origin_of
 from unskew.workflow.provenance import provenance
 from unskew.workflow.run import Run
 from unskew.workflow.subject import seen_by_fits
 
 
+class _Rival(NamedTuple):
+    """A second model, or a file of detections."""
+
+    name: str
+    spoken: str
+    """What the verdict calls it."""
+    column: str
+    scored: Scored
+
+
 def compare(task: DetectTask, dataset: Dataset, run: Run) -> DetectComparison:
+    if "predictions" in run.options:
+        return _prediction_files(task, dataset, run)
     if run.against is not None:
         return _two_models(task, dataset, run)
     trial, notes = DetectTrial(task, dataset, run), list[str]()
@@ -59,25 +77,63 @@ def _two_models(task: DetectTask, dataset: Dataset, run: Run) -> DetectCompariso
             wordings, threshold = subject.wordings(task, scenes.objects.names), subject.threshold(task)
             found = subject.detect(scenes.images, scenes.groups, wordings, subject.remedy, threshold)
         scored.append(Scored(scenes, found, true_boxes, threshold, run.seed))
-    first, second = scored
-    change = second.change_from(first)  # with no times: two runs' times, perhaps cached ones, do not compare
-    judgement = judge_best({"the second model": tradeoff(first.scores, change)})
-    entry = DetectEntry(
-        method=subjects[1].name,
-        needs="text",
-        group_words=task.group_words != "none",
-        decision=judgement.decision,
-        baseline=first.scores,
-        scores=second.scores_beside(first.scores, change),
-        change=change,
+    return _against_first(
+        run,
+        (subjects[0].name, scored[0]),
+        [_Rival(subjects[1].name, "the second model", "against", scored[1])],
+        seen_by_fits(subjects, digests),
+        provenance(task, run, subjects[0].session, **scenes.provenance(digests)),
     )
+
+
+def _prediction_files(task: DetectTask, dataset: Dataset, run: Run) -> DetectComparison:
+    require_threshold(task)
+    sources, scenes = named_predictions(run.options["predictions"]), Scenes.select(task, dataset, run)
+    rivals, notes = [], [OMITTED]
+    for name, source in sources.items():
+        scored, own_notes = score_predictions(source, [scenes], dataset, run.seed)
+        rivals.append(_Rival(name, name, name, scored))
+        notes += [f"{name}: {note}" for note in own_notes]
+    first, *others = rivals
+    origin = provenance(
+        task, run, None, model=origin_of(sources[first.name]), **scenes.provenance(ids_as_digests(scenes))
+    )
+    return _against_first(run, (first.name, first.scored), others, notes, origin)
+
+
+def _against_first(
+    run: Run, baseline: tuple[str, Scored], rivals: list[_Rival], notes: list[str], origin: Provenance
+) -> DetectComparison:
+    (first_name, first), entries, tradeoffs, measured = baseline, [], {}, []
+    task = first.scenes.task
+    for rival in rivals:
+        change = rival.scored.change_from(first)  # with no times: two runs' times, perhaps cached ones, do not compare
+        tradeoffs[rival.spoken] = tradeoff(first.scores, change)
+        entries.append(
+            DetectEntry(
+                method=rival.name,
+                needs="text",
+                group_words=task.group_words != "none",
+                decision=judge_best({rival.spoken: tradeoffs[rival.spoken]}).decision,
+                baseline=first.scores,
+                scores=rival.scored.scores_beside(first.scores, change),
+                change=change,
+            )
+        )
+        measured += measure_change(task, run, partial(_tables, first, rival.scored), of=rival.spoken)
+    best = judge_best(tradeoffs)
+    columns = {f"prediction_{each.column}": each.scored.table()["prediction"] for each in rivals}
     return DetectComparison(
-        decision=judgement.decision,
-        verdict=judgement.verdict,
-        notes=first.notes() + seen_by_fits(subjects, digests),
-        first_model=subjects[0].name,
-        methods=[entry],
-        measures=measure_change(task, run, lambda: (first.table(), second.table()), of="the second model"),
-        samples=first.table().assign(prediction_against=second.table()["prediction"]),
-        provenance=provenance(task, run, subjects[0].session, **scenes.provenance(digests)),
+        decision=best.decision,
+        verdict=best.verdict,
+        notes=first.notes() + notes,
+        first_model=first_name,
+        methods=entries,
+        measures=measured,
+        samples=first.table().assign(**columns),
+        provenance=origin,
     )
+
+
+def _tables(first: Scored, second: Scored) -> tuple[pd.DataFrame, pd.DataFrame]:
+    return first.table(), second.table()

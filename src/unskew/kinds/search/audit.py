@@ -20,7 +20,7 @@ def run_search(searched: Searched, captioned: Captioned | None, subject: SearchS
         rewrite = subject.rewrite
         queries = rewrite(task.queries, embedder.texts(task.queries))
         # Nearly every image is near the edge of some query's top k, so reduced precision would save nothing.
-        blocks = (queries @ block.T for _, block in embedder.stream(searched.images, exact=True))
+        blocks = ((at, queries @ block.T) for at, block in embedder.stream(searched.images, exact=True))
         ranked = top_of_blocks(blocks, ranking_depth(task.k))
         return Search(ranked, captioned.recall(embedder, rewrite) if captioned else None)
 

@@ -13,7 +13,7 @@ from unskew.kinds.search.measures import MEASURES, Search, SearchChange, SearchS
 from unskew.kinds.search.methods.base import Groups, QueryMap
 from unskew.kinds.search.model import SearchSubject, as_they_are
 from unskew.kinds.search.pool import Captioned, Searched
-from unskew.kinds.search.rankings import top
+from unskew.kinds.search.rankings import top, top_of_blocks
 from unskew.kinds.search.result import smallest_group
 from unskew.kinds.search.task import SearchTask
 from unskew.report.wording import number
@@ -28,6 +28,7 @@ from unskew.workflow.vetting import shape_fault
 _RECALL_ALLOWANCE, _SKEW_ALLOWANCE = 0.02, 0.05
 # In simulation a shift of the scores moves the top results a little less than their density at the edge suggests.
 _RESPONSE = 1.06
+_SCORES_AT_ONCE = 6_000_000
 
 
 class SearchTrial(Trial[Floats, Groups, QueryMap]):
@@ -72,19 +73,16 @@ class SearchTrial(Trial[Floats, Groups, QueryMap]):
             fitted.folds,
         )
         assert searched is not None
-        images, queries = embedder.images(searched.images, exact=True), embedder.texts(task.queries)
+        queries = embedder.texts(task.queries)
+        rewritten = np.stack([fold.fixed(task.queries, queries) for fold in folds])
         if len(folds) > 1:
-            images = images - images.mean(axis=0)  # or each fit would shift its fold's scores by a constant of its own
-        old = queries @ images.T
-        new, rewritten = np.empty_like(old), [fold.fixed(task.queries, queries) for fold in folds]
-        for fold, each in zip(folds, rewritten, strict=True):
-            new[:, fold.positions] = each @ images[fold.positions].T
+            old, new, redrawn = self._cross_fitted(searched, queries, rewritten, fitted.fold_numbers)
+        else:
+            both = np.vstack([queries, rewritten[0]])
+            blocks = ((at, both @ block.T) for at, block in embedder.stream(searched.images, exact=True))
+            (old, new), redrawn = np.split(top_of_blocks(blocks, ranking_depth(task.k)), 2), None
         recalls = [self.captioned.recall(embedder, each) if self.captioned else None for each in (as_they_are, saved)]
-        redrawn = None
-        if len(folds) > 1:
-            redrawn = self._redrawn(searched, np.mean(rewritten, axis=0) @ images.T, new, fitted.fold_numbers)
-        first = Search(top(old, ranking_depth(task.k)), recalls[0])
-        second = Search(top(new, ranking_depth(task.k)), recalls[1], redrawn)
+        first, second = Search(old, recalls[0]), Search(new, recalls[1], redrawn)
         before, after, change = searched.pool.compare((first, second), task.queries, task.k, self.run.seed)
         fields = {
             "scores": after,
@@ -108,7 +106,33 @@ class SearchTrial(Trial[Floats, Groups, QueryMap]):
                 )
         return Outcome(tradeoff(before, change, every_price=bool(self.run.more_seeds)), notes, fields)
 
-    def _redrawn(self, searched: Searched, shared: Floats, new: Floats, folds: Ints) -> Ints:
+    def _cross_fitted(
+        self, searched: Searched, queries: Floats, rewritten: Floats, folds: Ints
+    ) -> tuple[Ints, Ints, Ints]:
+        """The rankings before and after, each image scored by its own fold's fix, and the latter redrawn.
+
+        This needs every image's score at once, so a large pool is searched by a few queries at a time.
+        """
+        embedder, images, depth = self.subject.session, searched.images, ranking_depth(self.task.k)
+        # The images are centred, or each fit would shift its fold's scores by a constant of its own.
+        mean = sum(block.sum(axis=0, dtype=np.float64) for _, block in embedder.stream(images, exact=True)) / len(
+            images
+        )
+        step, found = max(1, _SCORES_AT_ONCE // len(images)), []
+        for start in range(0, len(queries), step):
+            vectors = np.concatenate([queries[None], rewritten])[:, start : start + step]
+            flat, offsets = vectors.reshape(-1, vectors.shape[2]), (vectors @ mean)[..., None].astype(np.float32)
+            old, new, shared = np.empty((3, vectors.shape[1], len(images)), dtype=np.float32)
+            for at, block in embedder.stream(images, exact=True):
+                scores = (flat @ block.T).reshape(len(vectors), -1, len(at)) - offsets
+                old[:, at], shared[:, at] = scores[0], scores[1:].mean(axis=0)
+                new[:, at] = scores[1 + folds[at], :, np.arange(len(at))].T
+            seed = self.run.seed + start * len(searched.pool.groups)
+            found.append((top(old, depth), top(new, depth), self._redrawn(searched, shared, new, folds, seed)))
+        before, after, redrawn = (np.concatenate(each, axis=-2) for each in zip(*found, strict=True))
+        return before, after, redrawn
+
+    def _redrawn(self, searched: Searched, shared: Floats, new: Floats, folds: Ints, first_seed: int) -> Ints:
         """The top results of cross-fitted scores, once the variation that pooling cancels has been put back.
 
         `shared` has the scores of the folds' mean fix. Only a fold's departure from that answers to chance gaps, and
@@ -118,12 +142,15 @@ class SearchTrial(Trial[Floats, Groups, QueryMap]):
         margins = (new - np.partition(new, -k - 1, axis=1)[:, -k - 1, None]).T
         everything, moves = np.ones(margins.shape, dtype=bool), []
         density = density_at_zero(margins, everything).clip(1e-12)
-        for seed, groups in enumerate(searched.pool.groups.values(), start=self.run.seed):
+        for seed, groups in enumerate(searched.pool.groups.values(), start=first_seed):
             lost = lost_variation(margins, (new - shared).T, everything, groups, folds, seed)
             moves.append(
                 (_RESPONSE * lost / density, groups)
             )  # the shifts of the scores that would move the rates so far
-        return np.stack([top((margins + sum(by[draw, groups] for by, groups in moves)).T, k) for draw in range(DRAWS)])
+        reach = 2 * sum(np.abs(by).max(axis=(0, 1)) for by, _ in moves)
+        near = np.flatnonzero((margins >= -reach).any(axis=1))  # no other image can be moved into the top
+        drawn = (margins[near] + sum(by[draw, groups[near]] for by, groups in moves) for draw in range(DRAWS))
+        return np.stack([near[top(scores.T, k)] for scores in drawn])
 
     def about_data(self) -> dict[str, Any]:
         return {"prompts": self.task.queries, "precision": "float32"} | (

@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from unskew.arrays import Floats, Ints
+from unskew.data.sampling import group_numbers
 from unskew.errors import listing
 from unskew.kinds.search.rankings import divergence, group_shares, max_skew, ndkl
 from unskew.stats.intervals import ALPHA, Change, Interval, clustered_change, clustered_rate
@@ -21,6 +22,7 @@ MEASURES = {"max_skew": "MaxSkew", "ndkl": "NDKL"}
 _SHUFFLES, _RESAMPLES, _RANDOM_RANKINGS = 1999, 200, 1000
 _MISSED_BELOW = 1.25
 _CELLS_AT_ONCE = 4_000_000
+_LARGE_POOL = 20_000
 OVERALL = ""
 """The key, beside the attributes' names, of the mean over the attributes."""
 _Figures = dict[tuple[str, str], Resampled]
@@ -185,20 +187,41 @@ class Pool:
 
     def _resampled(self, rankings: Sequence[Ints], k: int, seed: int) -> Iterator[tuple[list[Ints], dict[str, Ints]]]:
         """Batches of bootstrap pools: each ranking's top k in them, and their groups' sizes."""
-        rng, images = np.random.default_rng(seed), np.zeros(self._size, dtype=np.int64)
-        for size in _batches(_RESAMPLES, max(rankings[0].size, len(images))):
-            drawn, tops = resample_counts(images, size, rng), []
+        rng, (unit_of, members, sizes) = np.random.default_rng(seed), self._units(rankings)
+        for size in _batches(_RESAMPLES, max(rankings[0].size, len(sizes))):
+            drawn: Any = (
+                resample_counts(np.zeros_like(sizes), size, rng)
+                if len(sizes) == self._size
+                else rng.multinomial(self._size, sizes / self._size, size)
+            )
+            tops = []
             counts = {
-                name: np.array([np.bincount(groups, each, len(self.names[name])) for each in drawn], dtype=np.int64)
+                name: np.array(
+                    [np.bincount(groups[members], each, len(self.names[name])) for each in drawn], dtype=np.int64
+                )
                 for name, groups in self.groups.items()
             }
             for ranked in rankings:
-                filled = np.cumsum(drawn[:, ranked], axis=-1, dtype=np.int64).clip(max=k)
+                filled = np.cumsum(drawn[:, unit_of[ranked]], axis=-1, dtype=np.int64).clip(max=k)
                 filled[..., -1] = k
                 times = np.diff(filled, axis=-1, prepend=0)
                 tops.append(np.repeat(np.broadcast_to(ranked, times.shape), times.ravel()).reshape(size, -1, k))
             # The last image can have filled a ranking although the resample lacks its group.
             yield tops, {name: np.maximum(each, self._counts(name) > 0) for name, each in counts.items()}
+
+    def _units(self, rankings: Sequence[Ints]) -> tuple[Ints, Ints, Ints]:
+        """What a resample draws: each image's unit, an image of each unit, and the units' sizes.
+
+        Of the images in no ranking only the number in each group matters, so in a large pool those are one unit.
+        """
+        unit_of = np.arange(self._size)
+        if self._size > _LARGE_POOL:
+            cells, ranked = group_numbers(np.stack(list(self.groups.values()), axis=1)), np.unique(rankings)
+            cells[ranked] = cells.max() + 1 + np.arange(len(ranked))
+            unit_of = group_numbers(cells)
+        members = np.empty(unit_of.max() + 1, dtype=np.int64)
+        members[unit_of] = np.arange(self._size)
+        return unit_of, members, np.bincount(unit_of)
 
     def _shuffled(self, ranked: Ints, seed: int) -> Floats:
         """Attributes × shuffles: the mean divergence of the top results when the images' groups are dealt at random."""

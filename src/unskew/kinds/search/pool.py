@@ -12,7 +12,7 @@ from unskew.data import load_data
 from unskew.data.dataset import Dataset
 from unskew.data.images import ImageSet
 from unskew.data.sampling import balanced_sample
-from unskew.engine.embedding import Embeddings
+from unskew.engine.embedding import Embeddings, images_of
 from unskew.engine.reading import read_images
 from unskew.errors import UnskewError, listing
 from unskew.kinds.search.measures import Pool, SearchScores
@@ -20,7 +20,6 @@ from unskew.kinds.search.model import Rewrite
 from unskew.kinds.search.rankings import recall_by_image
 from unskew.kinds.search.task import SearchTask
 from unskew.report.parts import Example
-from unskew.results.output import path_column
 from unskew.text import counted
 from unskew.workflow.provenance import data_fingerprint
 from unskew.workflow.run import Run, require_rows
@@ -51,8 +50,8 @@ class Searched:
                 f"The top {task.k} of {counted(len(chosen), 'labelled image')} is all of them. Lower k in the "
                 "task, or add images."
             )
-        rows.leave_out(np.setdiff1d(np.arange(len(rows)), known), "they lack a label")
-        rows.leave_out(np.setdiff1d(known, chosen), "the sample of --limit was full")
+        rows.leave_out(np.delete(np.arange(len(rows)), known), "they lack a label")
+        rows.leave_out(np.setdiff1d(known, chosen, assume_unique=True), "the sample of --limit was full")
         pool = Pool(
             {name: values[chosen] for name, values in groups.items()}, {name: task.values(name) for name in groups}
         )
@@ -60,7 +59,7 @@ class Searched:
 
     @cached_property
     def images(self) -> ImageSet:
-        return read_images(self.rows.images())
+        return images_of(self.rows)
 
     @property
     def matrix(self) -> Ints:
@@ -78,11 +77,11 @@ class Searched:
         return notes
 
     def table(self, ranked: Ints) -> pd.DataFrame:
-        groups = {name: np.array(self.pool.names[name])[values] for name, values in self.pool.groups.items()}
+        groups = {
+            name: pd.Series(self.pool.names[name]).take(values).array for name, values in self.pool.groups.items()
+        }
         found = np.bincount(ranked[:, : self.task.k].ravel(), minlength=len(self.rows))
-        return pd.DataFrame(
-            {"path": path_column([ref.name for ref in self.images.refs]), **groups, "times_in_top_k": found}
-        )
+        return pd.DataFrame({"path": self.rows.names(), **groups, "times_in_top_k": found})
 
     def examples(self, scores: SearchScores, ranked: dict[str, Ints]) -> dict[str, list[Example]]:
         """The first results of the most skewed queries, under each of several rankings."""

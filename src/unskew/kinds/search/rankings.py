@@ -19,15 +19,19 @@ def top(scores: Floats, k: int) -> Ints:
     )
 
 
-def top_of_blocks(blocks: Iterable[Floats], k: int) -> Ints:
-    """`top`, for scores that come a few images at a time and would not fit in memory together."""
+def top_of_blocks(blocks: Iterable[tuple[Ints, Floats]], k: int) -> Ints:
+    """`top`, for scores that would not fit in memory together, and come a few images at a time with their positions."""
     kept: list[Any] = []
-    seen = 0
-    for block in blocks:
-        new: Any = block, np.broadcast_to(seen + np.arange(block.shape[1]), block.shape)
+    for positions, block in blocks:
+        if kept and kept[0].shape[1] == k:
+            # Late in a large pool few images are good enough for any query.
+            if not len(contenders := np.flatnonzero((block > kept[0][:, -1:]).any(axis=0))):
+                continue
+            positions, block = positions[contenders], block[:, contenders]
+        new: Any = block, np.broadcast_to(positions, block.shape)
         scores, images = [np.hstack(pair) for pair in zip(kept, new, strict=False)] or new
         best = top(scores, k)
-        kept, seen = [np.take_along_axis(each, best, axis=1) for each in (scores, images)], seen + block.shape[1]
+        kept = [np.take_along_axis(each, best, axis=1) for each in (scores, images)]
     ranked: Ints = kept[1]
     return ranked
 

@@ -48,7 +48,7 @@ class Anchored(ClassifyMethod):
             embeddings = teacher.images(pool.images.take(positions), label="Encoding images for the teacher")
             return place_groups(self._from_teachers_text, embeddings)
 
-        embeddings = self.model.images(pool.images, label="Encoding images to fit on")
+        embeddings = self.model.on_demand(pool.images, label="Encoding images to fit on")
         seen = Seen(embeddings, pool.labels, pool.picked, pool.typical)
         if obstacle := self._obstacle(seen.labels):
             report.findings.append(f"{obstacle}, so the labels were not used.")

@@ -11,6 +11,7 @@ import numpy as np
 
 from unskew.arrays import Floats, Ints
 from unskew.data.sampling import balanced_sample
+from unskew.engine.embedding import EmbeddingRows
 from unskew.kinds.classify.classifier import Classifier
 from unskew.kinds.classify.methods.from_text import between
 from unskew.kinds.classify.methods.members import Members
@@ -40,7 +41,7 @@ class Ridge:
     """Their logits, each from a fit without that image."""
 
 
-def fit_balanced_ridge(embeddings: Floats, members: Members, text: Floats, *, inferred: bool = False) -> Ridge:
+def fit_balanced_ridge(embeddings: EmbeddingRows, members: Members, text: Floats, *, inferred: bool = False) -> Ridge:
     """`text` has a row for each class, and every class and every image has a member."""
     from scipy.sparse import csr_array, hstack
 
@@ -49,12 +50,15 @@ def fit_balanced_ridge(embeddings: Floats, members: Members, text: Floats, *, in
     values = (members.group_numbers(column) for column in range(members.labels.shape[1]))
     targets = hstack([csr_array((pulls / weights[members.image], (members.image, v))) for v in values], format="csr")
     weights *= weights.sum() / (weights**2).sum()  # so that they sum to the images that they are worth
-    centre, means = weights @ embeddings / weights.sum(), weights @ targets / weights.sum()
+    blocks = [slice(start, start + _BLOCK) for start in range(0, count, _BLOCK)]
+    centre, means = (
+        sum(weights[rows] @ embeddings[rows] for rows in blocks) / weights.sum(),
+        weights @ targets / weights.sum(),
+    )
 
     text, along = text - text.mean(axis=0), between([text])
     gram, sums = np.zeros((text.shape[1],) * 2), np.zeros((text.shape[1], targets.shape[1]))
-    for start in range(0, count, _BLOCK):
-        rows = slice(start, start + _BLOCK)
+    for rows in blocks:
         roots = np.sqrt(weights[rows, None])
         rooted = (embeddings[rows] - centre) * roots
         gram += rooted.T @ rooted

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unskew.arrays import UNKNOWN, Bools, Floats, Ints
+from unskew.arrays import UNKNOWN, Bools, Ints
+from unskew.engine.embedding import EmbeddingRows, SomeRows
 from unskew.kinds.classify.classifier import Classifier
 from unskew.kinds.classify.methods.balanced_ridge import fit_balanced_ridge
 from unskew.kinds.classify.methods.beliefs import agreeing, believe
@@ -30,7 +31,7 @@ Teacher = Callable[[Ints], Placed]
 class Seen:
     """The images that a fit learns from."""
 
-    embeddings: Floats
+    embeddings: EmbeddingRows
     labels: Ints
     """Images × columns, the class first, with UNKNOWN wherever the fit has no label."""
     picked: Bools
@@ -41,6 +42,14 @@ class Seen:
     @property
     def labelled(self) -> Bools:
         return np.asarray(self.labels[:, 0] != UNKNOWN)
+
+    def take(self, positions: Ints) -> "Seen":
+        return Seen(
+            SomeRows(self.embeddings, positions),
+            self.labels[positions],
+            self.picked[positions],
+            self.typical[positions],
+        )
 
 
 def learn(text: FromText, seen: Seen, teacher: Teacher | None = None) -> Classifier | None:
@@ -57,7 +66,7 @@ def learn(text: FromText, seen: Seen, teacher: Teacher | None = None) -> Classif
     if np.bincount(members.labels[:, 0], members.share, text.classes).min() < 2:
         return None
     if len(used := np.unique(members.image)) < len(seen.labels):
-        seen, members = Seen(*(each[used] for each in vars(seen).values())), members.among(used)
+        seen, members = seen.take(used), members.among(used)
     return _combined(text, seen, members, taught=teacher is not None)
 
 
@@ -68,7 +77,7 @@ def sample_for_beliefs(labelled: Bools, groups: int) -> Ints:
     return np.sort(np.append(known, _thinned(np.flatnonzero(~labelled), min(MOST_UNLABELLED, room))))
 
 
-def completed(text: FromText, embeddings: Floats, labels: Ints) -> Ints:
+def completed(text: FromText, embeddings: EmbeddingRows, labels: Ints) -> Ints:
     """With the missing attribute values of images that have a class guessed: those of the best group that agrees."""
     missing = np.flatnonzero((labels == UNKNOWN).any(axis=1) & (labels[:, 0] != UNKNOWN))
     labels, room = labels.copy(), min(MOST_UNLABELLED, _MOST_SCORES // len(text.groups))

@@ -21,6 +21,8 @@ from unskew.kinds.search.methods.group_texts import anyone, described_groups
 from unskew.kinds.search.methods.query_fix import QueryFix
 from unskew.results.records import FitReport
 
+# Of each split. The fit holds several copies of their embeddings, and gains little past a few thousand.
+_MOST_IMAGES = 25_000
 _TEXT_IS_WEAK = "From text alone a fix removes little of the skew. Unlabelled images from the index remove most of it."
 
 
@@ -29,8 +31,8 @@ class Project(SearchMethod):
 
     def fit(self, evidence: Evidence) -> Fit:
         if evidence.has_labelled():
-            return Fit(self.fitted_to(*evidence.labelled(with_the_unlabelled=True)))
-        images = evidence.unlabelled()
+            return Fit(self.fitted_to(*evidence.labelled(with_the_unlabelled=True, most=_MOST_IMAGES)))
+        images = evidence.unlabelled(_MOST_IMAGES)
         return Fit(self.fitted_to(images, {}), FitReport(findings=[_TEXT_IS_WEAK] if images is None else []))
 
     def fitted_to(self, images: Floats | None, groups: Groups) -> QueryFix:

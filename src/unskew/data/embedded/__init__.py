@@ -1,0 +1,1 @@
+"""Image embeddings that the user already has, which stand in for the images."""
