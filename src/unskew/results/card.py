@@ -49,7 +49,7 @@ def model_card(manifest: Manifest, result: Result | None, exported: Exported, di
     blocks = [
         f"---\n{yaml.safe_dump({key: value for key, value in metadata.items() if value})}---",
         f"# {_text(base.name)}, fixed with unskew",
-        f"The method {_text(manifest.method)} has changed this model to lessen its bias. "
+        f"This model was changed to lessen its bias (method: {_text(manifest.method)}). "
         f"{_DECISIONS[manifest.decision]} The base model's licence and limits apply to it.",
         "## Use",
         exported.about,
@@ -58,7 +58,7 @@ def model_card(manifest: Manifest, result: Result | None, exported: Exported, di
         f"within {max(difference, 1e-7):.0e} of unskew's own in float32.",
         f"```python\n{exported.example}```",
         "## Audit",
-        *_audit(result),
+        *filter(None, _audit(result)),
     ]
     return "\n\n".join(blocks) + "\n"
 

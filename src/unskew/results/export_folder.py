@@ -1,6 +1,7 @@
 """Putting an export's files in place, whole or not at all, and never over a user's other files."""
 
 import json
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -36,6 +37,7 @@ def export_folder(folder: Path, inputs: Iterable[object], *, overwrite: bool) ->
             for file in earlier:
                 file.unlink()
             for file in files:
+                shutil.copymode(folder / _RECORD, file)  # safetensors' files would be for their owner alone
                 file.replace(folder / file.name)
     finally:
         if not existed and not any(folder.iterdir()):

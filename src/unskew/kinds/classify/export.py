@@ -123,11 +123,11 @@ class _Export:
             arrays |= {f"{index}/{name}": array for name, array in own.items() if name != "row_class"}
         np.savez(self.folder / "fix.npz", **arrays)
         hidden = self.heads[0].hidden
-        return _APPLY.format(heads=len(self.heads), hidden=_HIDDEN[hidden and hidden.activation])
+        return _APPLY.format(heads=len(self.heads), hidden=_HIDDEN[hidden.activation if hidden else None])
 
 
 def _log(scores: Floats) -> Floats:
-    return np.log(scores.clip(1e-30))
+    return np.asarray(np.log(scores.clip(1e-30)))
 
 
 def to_onnx(subject: ClassifySubject, folder: Path) -> Exported:

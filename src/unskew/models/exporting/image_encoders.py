@@ -14,7 +14,6 @@ from unskew.arrays import Arrays
 from unskew.errors import UnskewError
 from unskew.models.base import ModelSource, fixed_image
 from unskew.models.closed_set import ClosedSetClassifier
-from unskew.models.exporting.timm_wrapper import as_timm_wrapper
 
 PREPROCESSING = "preprocessing.json"
 
@@ -119,7 +118,12 @@ def _from_open_clip(model: Any) -> ImageEncoder:
         return _WITH_PILLOW
 
     def save(folder: Path) -> Arrays:
+        from transformers.utils.logging import disable_progress_bar
+
+        from unskew.models.exporting.timm_wrapper import as_timm_wrapper
+
         wrapper, projection = as_timm_wrapper(model.visual, steps, pixels.shape[1])
+        disable_progress_bar()
         wrapper.save_pretrained(folder)
         return projection
 

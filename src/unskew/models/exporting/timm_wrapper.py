@@ -1,8 +1,8 @@
 """An open_clip image tower as a timm model inside transformers, which prepares images exactly as open_clip does."""
 
+import re
 from typing import Any
 
-import timm
 from timm.models import byobnet, vision_transformer
 from transformers import TimmWrapperConfig, TimmWrapperModel
 
@@ -10,14 +10,16 @@ from unskew.arrays import Arrays
 from unskew.errors import UnskewError
 
 # timm builds CLIP's ResNets only in the published shapes: the blocks in each stage, and the stem's width.
-_RESNETS = {
+_RESNETS: dict[tuple[tuple[int, ...], int], str] = {
     ((3, 4, 6, 3), 64): "resnet50_clip", ((3, 4, 23, 3), 64): "resnet101_clip", ((4, 6, 10, 6), 80): "resnet50x4_clip",
     ((6, 8, 18, 8), 96): "resnet50x16_clip", ((3, 15, 36, 10), 128): "resnet50x64_clip",
 }  # fmt: skip
+_PROJECTION = {"weight": "projection", "bias": "projection_bias"}
 
 
 def as_timm_wrapper(tower: Any, steps: Any, side: int) -> tuple[Any, Arrays]:
     """The model, and the projection that follows its `pooler_output`. `steps` is open_clip's `PreprocessCfg`."""
+    arguments: dict[str, Any]
     if hasattr(tower, "trunk"):
         architecture, arguments, convert = tower.trunk.pretrained_cfg["architecture"], {}, None
     elif hasattr(tower, "layer1"):
@@ -38,15 +40,13 @@ def as_timm_wrapper(tower: Any, steps: Any, side: int) -> tuple[Any, Arrays]:
         state = tower.trunk.state_dict() | {f"head.{name}": value for name, value in tower.head.state_dict().items()}
     else:
         state = convert.checkpoint_filter_fn({f"visual.{name}": x for name, x in tower.state_dict().items()}, model)
-    last = {name: state.pop(name) for name in list(state) if name.removeprefix("head.").removeprefix("proj.") in _OWN}
+    # timm counts the projection as a classifier, which AutoModel leaves out.
+    last = {name: state.pop(name) for name in list(state) if re.fullmatch(r"head\.(proj\.)?(weight|bias)", name)}
     try:
         model.load_state_dict(state)
     except RuntimeError as error:
         raise _unknown() from error
-    return wrapper, {_OWN[name.rpartition(".")[2]]: value.numpy().T for name, value in last.items()}
-
-
-_OWN = {"weight": "projection", "bias": "projection_bias"}
+    return wrapper, {_PROJECTION[name.rpartition(".")[2]]: value.numpy().T for name, value in last.items()}
 
 
 def _vit(tower: Any, side: int) -> tuple[str | None, dict[str, Any]]:
@@ -59,7 +59,7 @@ def _vit(tower: Any, side: int) -> tuple[str | None, dict[str, Any]]:
         "num_heads": blocks[0].attn.num_heads, "mlp_ratio": (blocks[0].mlp.c_fc.out_features + 0.5) / width,
     }  # fmt: skip
     name = "vit_base_patch16_clip_quickgelu_224" if quick else "vit_base_patch16_clip_224"
-    return name if timm.is_model(name) else None, arguments
+    return name, arguments
 
 
 def _unknown() -> UnskewError:
