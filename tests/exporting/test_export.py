@@ -47,6 +47,18 @@ def test_exported_classifiers_decide_as_predict_does(model, task, table, tmp_pat
             assert not any(place.encode() in file.read_bytes() for place in (str(tmp_path), "site-packages")), file
 
 
+def test_each_label_of_a_multi_label_fix_keeps_its_scores(model, table, tmp_path):
+    columns = {"shape": {"circle": [], "square": []}, "colour": {"red": [], "blue": []}}
+    fix = unskew.fix({"target": list(columns), "columns": columns}, table, model=model)
+    paths, folder = (
+        sorted(table.parent.glob("images/*"))[:5],
+        unskew.export(fix, to="transformers", output=tmp_path / "o"),
+    )
+    found = runpy.run_path(folder / "example.py")["scores"]([Image.open(path) for path in paths])
+    assert found.shape == (5, 4)
+    assert found == pytest.approx(scores_of(unskew.predict(fix, paths)), abs=1e-4)
+
+
 def test_a_fixed_last_layer_runs_in_a_pipeline(task, table, tmp_path):
     config = transformers.ViTConfig(**tiny.TOWER, image_size=32, patch_size=8, id2label={0: "square", 1: "circle"})
     tiny.scramble(transformers.ViTForImageClassification(config)).save_pretrained(tmp_path / "base")

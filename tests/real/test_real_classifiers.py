@@ -3,6 +3,7 @@ import open_clip
 import pytest
 import torch
 from PIL import Image
+from support.elsewhere import exported_scores
 
 import unskew
 from unskew.data import load_data
@@ -25,6 +26,13 @@ def test_zero_shot_decisions_are_open_clips(data):
     expected = [["landbird", "waterbird"][index] for index in (torch.cat(images) @ prompts.T).argmax(dim=1)]
     assert result.samples.prediction.tolist() == expected
     assert result.scores.worst.name == "waterbird, background: landscape"
+
+
+@pytest.mark.parametrize("to", ["onnx", "transformers"])
+def test_an_exported_resnet_decides_as_predict_does(to, data, tmp_path):
+    fix, paths = unskew.fix("waterbirds"), sorted((data / "birds").rglob("*.jpg"))[::240]
+    (scores,) = exported_scores([unskew.export(fix, to=to, output=tmp_path / "out")], paths)
+    assert np.array(scores) == pytest.approx(unskew.predict(fix, paths).filter(like="score_").to_numpy(), abs=1e-4)
 
 
 def test_bfloat16_moves_an_embedding_half_as_far_as_plain_rounding(data):

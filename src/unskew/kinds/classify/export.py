@@ -13,6 +13,7 @@ from unskew.arrays import Arrays, Floats
 from unskew.errors import UnskewError
 from unskew.kinds.classify.classifier import Classifier
 from unskew.kinds.classify.model import ClassifySubject
+from unskew.kinds.classify.multilabel.stored import label_fixes
 from unskew.options import Format
 from unskew.results.card import Exported
 from unskew.stats.scores import softmax
@@ -84,10 +85,9 @@ class _Export:
     def __init__(self, subject: ClassifySubject, folder: Path) -> None:
         assert subject.fixed is not None
         self.subject, self.folder = subject, folder
-        labels: dict[str, Any] = {}
+        labels = label_fixes(subject.fixed)
         self.heads = [Classifier.from_arrays(each.arrays) for each in labels.values() or [subject.fixed]]
-        columns = [f"{label}: {name}" for label, each in labels.items() for name in each.manifest.classes]
-        self.classes, self._multi_label = columns or subject.fixed.manifest.classes, bool(labels)
+        self.classes, self._multi_label = subject.fixed.manifest.classes, bool(labels)
         (folder / "classes.json").write_text(json.dumps(self.classes, ensure_ascii=False), encoding="utf-8")
 
     def finished(self, about: str, needs: str, *pieces: str, library: str | None = None) -> Exported:
