@@ -21,16 +21,19 @@ from PIL import ExifTags, Image
 from safetensors.numpy import load, save
 from safetensors.torch import load_file, save_file
 from support import detectors, encoders, glip, tiny
+from support.answerers import save_answerer
 
 import unskew
 from unskew.data.images import ImageRef
 from unskew.engine import session
+from unskew.engine.asking import Asker
 from unskew.engine.embedding import Embedder
 from unskew.engine.reading import read_images
 from unskew.kinds.classify.methods.tuning_schedule import GroupPrompts, tune_prompts
 from unskew.kinds.classify.task import TodSettings
 from unskew.kinds.detect.finder import Finder
 from unskew.kinds.detect.remedy import Wording
+from unskew.models.answerers.base import Question
 from unskew.models.detectors import find_detector
 from unskew.models.encoders import find_encoder
 from unskew.options import Hardware
@@ -120,7 +123,16 @@ def detected(family, folder):
     return best | {name: found[name] for name in ("peak_logits", "subject", "means", "size", "scores")}
 
 
+def answered(folder):
+    images = read_images([ImageRef("noise", tiny.noise_image(0, (32, 32)))])
+    questions = [Question("Is this person a nurse?"), Question("A cat or a cow?", ("cat", "cow"))]
+    with Asker(with_fixed_weights(save_answerer(folder, "llava")), FLOAT32, tiling=False) as asker:
+        log_probs = asker.answers(images, questions).log_probs
+        return {"log_probs": log_probs, "tokens": next(asker.encoded(images))["tokens"]}
+
+
 CASES = {
+    "answers": answered,
     "decoding": decoded,
     "tuned-prompts": tuned,
     "trace": traced,

@@ -24,7 +24,7 @@ from unskew.tracing.plan import Site as Patched
 QUESTIONS = [
     Question("Is this person a nurse?"),
     Question("Is this person a pilot? " + "Take your time. " * 3),
-    Question("A cat or a cow?", ("cat", "cow", "doctor")),
+    Question("Cat, or a cow?", ("cat", "cow", "doctor")),
 ]
 IMAGES = [
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)) for size in ((24, 56), (40, 32))

@@ -171,7 +171,8 @@ class Upstream:
         return log_probs.gather(1, inputs["input_ids"][0, start:, None])[:, 0]
 
     def option(self, image, question, option):
-        replies = {space + form for space in ("", " ") for form in (option, option.capitalize())}
+        starts = [option, *[f"a {option}"] * (f" a {option}" in question)]
+        replies = {space + form for space in ("", " ") for start in starts for form in (start, start.capitalize())}
         return float(torch.stack([self.token_log_probs(image, question, r).sum() for r in replies]).logsumexp(dim=0))
 
     def caption(self, image, request, most_tokens):

@@ -22,7 +22,7 @@ _FEWEST_FOR_REDUCED_PRECISION = 64
 # An image is redone if an answer leads by fewer than this many root mean squares of that movement.
 _SAFE_MARGIN = 5
 # Past this share of images with a close call, as when each is asked many questions, float32 alone is quicker.
-_MOST_WORTH_REDOING = 0.5
+_MOST_WORTH_REDOING = 0.3
 
 
 def settle(ask: Ask, images: ImageSet, questions: Sequence[Question], rounding: Rounding) -> tuple[Floats, int]:

@@ -17,10 +17,14 @@ from unskew.models.circuit import CONNECTOR, LANGUAGE_IMAGE, LANGUAGE_TEXT, NO_T
 from unskew.models.towers.attention import attend
 from unskew.models.towers.kernels import Linear
 
-_NODES_A_BLOCK = 128
+_NODES_A_BLOCK = 64
+# How many numbers of keys and values may be held for captions that are written together: a gigabyte.
+_MOST_REMEMBERED = 250_000_000
 
 _Remembered = list[tuple[Tensor, Tensor]]
 """Each layer's keys and values."""
+_Block = tuple[slice, Tensor, Tensor]
+"""The positions of some of the tree's nodes, those of their keys, and what to add to their attention logits."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +38,7 @@ class _State:
     rows: dict[str, Tensor]
     """The positions of each kind of site."""
     rotation: Rotation
-    blocks: list[tuple[slice, Tensor | slice, Tensor]]
-    """Some queries, their keys, and what to add to their logits. The first block is the prefix."""
+    blocks: list[_Block]
 
 
 class BranchingModel(LanguageModel):
@@ -63,8 +66,16 @@ class BranchingModel(LanguageModel):
     def captions(
         self, images: Sequence[Encoded], request: str, most_tokens: int, changes: Sequence[Change] = ()
     ) -> list[str]:
-        """Each image's prompt is run alone. The replies are then written together, since a step reads every weight."""
         prompt = Asked(self._conversation, [request], [[]], shares=True)
+        positions = max(len(image["ids"]) for image in images) + len(prompt.tokens) + most_tokens
+        size = max(1, _MOST_REMEMBERED // (positions * sum(layer.remembered for layer in self._layers)))
+        groups = (images[start : start + size] for start in range(0, len(images), size))
+        return [caption for some in groups for caption in self._written(some, prompt, most_tokens, changes)]
+
+    def _written(
+        self, images: Sequence[Encoded], prompt: Asked, most_tokens: int, changes: Sequence[Change]
+    ) -> list[str]:
+        """Each image's prompt is run alone. The replies are then written together, since a step reads every weight."""
         pasts: list[_Remembered] = [[] for _ in images]
         starts = zip(images, pasts, strict=True)
         x = torch.cat([self._answering(self._start(image, prompt), changes, past) for image, past in starts])
@@ -136,11 +147,10 @@ class BranchingModel(LanguageModel):
         later = torch.as_tensor(image.get("later", tokens[None][:0]), device=self.device)
         return _State(x, later, prefix, prompt, rows, self._rotation(positions), blocks)
 
-    def _blocks(self, prefix: int, prompt: Asked, size: int) -> list[tuple[slice, Tensor | slice, Tensor]]:
+    def _blocks(self, prefix: int, prompt: Asked, size: int) -> list[_Block]:
         if size not in prompt.memo:
             prompt.memo[size] = list(prompt.blocks(size))
-        causal = torch.full((prefix, prefix), -torch.inf, device=self.device).triu(1)
-        blocks: list[tuple[slice, Tensor | slice, Tensor]] = [(slice(prefix), slice(prefix), causal)]
+        blocks = []
         for nodes, seen, sees in prompt.memo[size]:
             keys = torch.cat([self._indices(range(prefix)), prefix + self._indices(seen)])
             mask = F.pad(sees.to(self.device).float().log(), (prefix, 0))
@@ -177,15 +187,15 @@ class BranchingModel(LanguageModel):
             past.append((key, value))
         key, value = (part.repeat_interleave(len(query) // len(key), dim=0) for part in (key, value))
 
-        def heads_of(block: tuple[slice, Tensor | slice, Tensor], tap: Tap) -> Tensor:
+        def heads_of(block: _Block, tap: Tap) -> Tensor:
             queries, keys, mask = block
             return attend(query[None, :, queries], key[None, :, keys], value[None, :, keys], tap, mask)
 
-        parts = [heads_of(state.blocks[0], on_image)]
+        parts = [_attend_to_prefix(state.prefix, query, key, value, on_image)]
         if on_text.kind == "weights":  # a tap takes all the weights at once
-            parts.append(heads_of(self._blocks(state.prefix, state.prompt, len(state.prompt.tokens))[1], on_text))
-        elif len(state.blocks) > 1:
-            parts.append(on_text("heads", torch.cat([heads_of(block, NO_TAP) for block in state.blocks[1:]], dim=1)))
+            parts.append(heads_of(self._blocks(state.prefix, state.prompt, len(state.prompt.tokens))[0], on_text))
+        elif state.blocks:
+            parts.append(on_text("heads", torch.cat([heads_of(block, NO_TAP) for block in state.blocks], dim=1)))
         return torch.cat(parts, dim=1)[0]
 
     def _changed(self, state: _State, changes: Sequence[Change], layer: int) -> _State:
@@ -201,6 +211,14 @@ class BranchingModel(LanguageModel):
 
     def _indices(self, numbers: Sequence[int]) -> Tensor:
         return torch.tensor(numbers, dtype=torch.int64, device=self.device)
+
+
+def _attend_to_prefix(length: int, query: Tensor, key: Tensor, value: Tensor, tap: Tap) -> Tensor:
+    """An image can take 16,000 positions, so the causal mask is written out only for a tap that wants the weights."""
+    query, key, value = (part[None, :, :length] for part in (query, key, value))
+    if tap.kind == "weights":
+        return attend(query, key, value, tap, query.new_full((length, length), -torch.inf).triu(1))
+    return tap("heads", F.scaled_dot_product_attention(query, key, value, is_causal=True).transpose(1, 2).flatten(2))
 
 
 def _tap_neurons(prefix: int, on_image: Tap, on_text: Tap, neurons: Tensor) -> Tensor:

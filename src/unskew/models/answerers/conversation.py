@@ -1,6 +1,7 @@
 """Putting an image and a question to a model through its own chat template, tokenizer and preprocessing."""
 
 import copy
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -90,10 +91,13 @@ class Conversation:
 
     def _spellings(self, option: str, question: str) -> list[Tokens]:
         word = option.strip()
+        # "A nurse" answers "Is this a nurse or a pilot?".
+        starts = [word, *re.findall(rf"\b(?:an?|the) {re.escape(word)}\b", question, re.IGNORECASE)[:1]]
+        forms = [form for start in starts for form in (start, start.lower(), start[:1].upper() + start[1:])]
         # Capitals take several tokens, and so positions in every pass. They are rare unless the question has them.
-        forms = [word, word.lower(), word[:1].upper() + word[1:], *[word.upper()] * (word.upper() in question)]
-        found = [self._continuing(space + form) for form in forms for space in ("", " ")]
-        return [tokens for tokens in dict.fromkeys(found) if self.text(tokens).lower() == word.lower() and word]
+        forms += [word.upper()] * (word.upper() in question)
+        found = {self._continuing(space + form): form for form in forms for space in ("", " ")}
+        return [tokens for tokens, form in found.items() if word and self.text(tokens).lower() == form.lower()]
 
     def _continuing(self, text: str) -> Tokens:
         """Some tokenizers put a space before a text that stands alone, so it is read after a prompt."""

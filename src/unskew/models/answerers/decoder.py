@@ -46,6 +46,8 @@ class DecoderLayer:
         projections = attention.q_proj, attention.k_proj, attention.v_proj
         self._head_counts = [each.out_features // attention.head_dim for each in projections]
         self.heads, self.neurons = self._head_counts[0], mlp.down_proj.in_features
+        self.remembered: int = attention.k_proj.out_features + attention.v_proj.out_features
+        """How many numbers each position leaves for later ones."""
         bias = None if attention.q_proj.bias is None else torch.cat([each.bias for each in projections])
         self._qkv = Linear(torch.cat([each.weight for each in projections]), bias, dtype)
         self._gate = Linear(mlp.gate_proj.weight, mlp.gate_proj.bias, dtype, "swish")
