@@ -30,7 +30,7 @@ def templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["prose"] = _prose
+    environment.filters |= {"prose": _prose, "short_name": short_name}
     return environment
 
 
@@ -57,11 +57,6 @@ class _Pictures:
         file = on_disk(image.file) if image.file else None
         return file_link(file, self._folder) if file and self._folder and os.path.isfile(file) else None  # noqa: PTH113
 
-    @staticmethod
-    def name(image: ImageRef) -> str:
-        """An image's name is an absolute path where the data gives one."""
-        return Path(image.name).name if Path(image.name).is_absolute() else image.name
-
     def explanation(self, section: Section) -> str:
         examples = [each for part in section.parts if isinstance(part, Gallery) for each in part.examples]
         grids = (part for part in section.parts if isinstance(part, Grid))
@@ -71,10 +66,15 @@ class _Pictures:
             "Pictures are links to the image files, which may be private, so they are missing on another machine or "
             "if the report is moved alone. Run with `--embed-images` for a report that holds them."
         )
-        absent = "A name stands in for each image that was not at hand, as with embeddings or a loaded result." + (
+        absent = "A name stands in for each image that was not at hand, as with embeddings." + (
             "" if self._embed else " Images inside shards or in memory are shown only with `--embed-images`."
         )
         return " ".join([linked] * (any(sources) and not self._embed) + [absent] * (not all(sources)))
+
+
+def short_name(image: ImageRef) -> str:
+    """An image's name is an absolute path where the data gives one."""
+    return Path(image.name).name if Path(image.name).is_absolute() else image.name
 
 
 def _prose(text: str) -> Markup:

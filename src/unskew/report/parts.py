@@ -30,6 +30,13 @@ class Axis:
         last = max(math.ceil(high / step - 1e-9), first + 1)
         return cls([index * step for index in range(first, last + 1)], as_percent)
 
+    @classmethod
+    def for_rows(cls, rows: Iterable["Row"], *, as_percent: bool = False) -> "Axis":
+        """An axis that holds zero and all of the rows' marks."""
+        marks = [mark for row in rows for mark in row.marks if mark]
+        ends = [end for mark in marks for end in (mark.value, mark.before or 0, *(mark.interval or ()))]
+        return cls.covering([0, *ends], as_percent=as_percent)
+
     def share(self, value: float) -> float:
         """How far along the axis a value lies, from 0 to 1."""
         return (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])

@@ -5,6 +5,8 @@ An answer says no more than the verdict's tests support. Finding nothing is "no 
 
 from unskew.options import Decision
 from unskew.report.parts import Answer, Command, Tone
+from unskew.report.wording import points_span
+from unskew.stats.intervals import Change
 
 _USE_FIX: dict[Decision | None, tuple[str, Tone]] = {
     "better": ("Yes, use it", "good"),
@@ -41,6 +43,24 @@ def price(headline: str, text: str = "") -> Answer:
     return Answer("What does it cost?", headline, text)
 
 
+def rate_price(name: str, change: Change, text: str = "") -> Answer:
+    """The price in a rate that should not fall, such as "Average accuracy"."""
+    (low, high), size = change.interval, f"{100 * abs(change.value):.1f} points"
+    if low > 0:
+        return price(f"{name} rises by {size}", text)
+    if high < 0:
+        return price(f"{name} falls by {size}", text)
+    return price(f"{name} does not clearly change", text)
+
+
+def moved(figure: str, before: str, after: str) -> str:
+    return f"{figure} goes from {before} to {after}."
+
+
+def change_in_points(change: Change) -> str:
+    return f"The change's 95% interval is {points_span(change.interval)} points."
+
+
 def next_step(headline: str, text: str = "", command: Command | None = None) -> Answer:
     return Answer("What do I do next?", headline, text, command=command)
 
@@ -53,7 +73,7 @@ def use_fix(decision: Decision | None, text: str = "") -> Answer:
 def use_best(decision: Decision, best: str = "", text: str = "", *, of_two_models: bool = False) -> Answer:
     """The decision of a comparison. `best` is named only if it is clearly better."""
     headline, tone = _USE_BEST[decision]
-    question = "Is the second model better?" if of_two_models else "Is one of them better?"
+    question = "Is the second model better?" if of_two_models else "Does a fix help?"
     return Answer(question, f"{headline}: {best}" if best and decision == "better" else headline, text, tone)
 
 

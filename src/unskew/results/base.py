@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -17,6 +18,7 @@ from unskew.report.account import account_lines, account_sections
 from unskew.report.html import render
 from unskew.report.parts import Answer, Cell, Command, Example, Gallery, Report, Row, Section, Table
 from unskew.results import answers, commands
+from unskew.results.examples import example_files, read_examples
 from unskew.results.fixed import FixedModel
 from unskew.results.measured import Measured, measure_sections
 from unskew.results.output import FIGURES, REPORT, RESULT, SAMPLES, TABLES, csv_bytes, write_folder
@@ -47,6 +49,12 @@ class Result(BaseModel):
     folder: Path | None = Field(default=None, exclude=True, repr=False)
     """Where a verb saved it, or where it was loaded from."""
     typed: InstanceOf[commands.Typed] | None = Field(default=None, exclude=True, repr=False)
+    inputs_kept: ClassVar[Sequence[str]] = ()
+    """The kind's own options that the next `fix` or `compare` repeats."""
+
+    def model_post_init(self, context: Any) -> None:
+        if self.folder and not self.examples:  # it is being loaded
+            self.examples.update(read_examples(self.folder))
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -72,6 +80,7 @@ class Result(BaseModel):
             SAMPLES: csv_bytes(shown.samples),
             REPORT: render(report, folder, embed_images=embed_images).encode(),
             **_exported_files(report),
+            **example_files(shown.examples, folder),
             **self.model_files(folder),
             RESULT: shown.model_dump_json().encode(),
         }
@@ -181,6 +190,28 @@ class CheckedResult(Result):
 class AuditResult(CheckedResult):
     verb: Literal["audit"] = "audit"
 
+    def next_answer(self, biased: bool | None) -> Answer:
+        """The step that follows a finding. `biased` is None where it could not be measured."""
+        keep, given = ["embeddings", *self.inputs_kept], self.provenance.arguments
+        if biased or (biased is False and not self.passed):
+            if self.provenance.method:
+                text = "This model is a fix already, so start again from its base model."
+                compare = self.command("compare", keep=self.inputs_kept, model=commands.BLANK)
+                return answers.next_step("Compare other fixes", text, compare)
+            if (self.provenance.model or "").startswith("predictions from"):
+                fix = self.command("fix", keep=keep, model=commands.BLANK)
+                return answers.next_step("Try a fix", "It needs the model that made these predictions.", fix)
+            text = "It is tested on images that it did not see, and its report says whether to use it."
+            return answers.next_step("Try a fix", text, self.command("fix", keep=keep))
+        if biased is False and "limit" in given:
+            whole = self.command("audit", keep=[*keep, "predictions", "split"])
+            return answers.next_step("Audit all the images", "This was a sample of them.", whole)
+        others = dict.fromkeys(["data", *({"embeddings", "predictions"} & set(given))], commands.BLANK)
+        again = self.command("audit", keep=self.inputs_kept, **dict(sorted(others.items())))
+        if biased is None:
+            return answers.next_step("Audit images that are labelled with their groups", command=again)
+        return answers.next_step("No fix is called for yet", "To rule out smaller gaps, audit more images.", again)
+
 
 class FixResult(CheckedResult):
     verb: Literal["fix"] = "fix"
@@ -188,8 +219,6 @@ class FixResult(CheckedResult):
     """Whether the fix is better than the unfixed model. None in a result that was stored without one."""
     fit: FitReport
     model: InstanceOf[FixedModel] = Field(exclude=True, repr=False)
-    inputs_kept: ClassVar[Sequence[str]] = ()
-    """The kind's own options that a following `compare` repeats."""
 
     def model_files(self, folder: Path | None = None) -> dict[str, bytes]:
         return self.model.files(folder)
@@ -238,3 +267,25 @@ class CompareResult(Result):
 
     def own_answers(self) -> list[Answer]:
         return [answers.use_best(self.decision)] if self.decision else []
+
+    def methods_answers(self, unfixed: Sequence[Answer], methods: Mapping[str, Mapping[str, str]]) -> list[Answer]:
+        """`unfixed` is the finding before any fix. `methods` has the options of `fix`, by each name in the verdict."""
+        if self.decision is None:
+            return list(unfixed)
+        best = next((name for name in methods if self.verdict.startswith(f"Better: use {name}.")), None)
+        if best is None:
+            text = "None of these fixes is shown to be worth its price on this many images."
+            more = self.command("compare", keep=self.inputs_kept, data=commands.BLANK)
+            step = answers.next_step("Keep the unfixed model, or compare on more images", text, more)
+        else:
+            fix = self.command("fix", keep=[*self.inputs_kept, "limit", "seed"], **methods[best])
+            step = answers.next_step("Make that fix", "A comparison saves no model.", fix)
+        return [*unfixed, answers.use_best(self.decision, best or ""), step]
+
+    def models_answers(self, second: Sequence[Answer]) -> list[Answer]:
+        """For two models. `second` is the finding on the second: whether it is biased, and against whom."""
+        found = [replace(second[0], question="Is the second model biased?"), *second[1:]]
+        if self.decision is None:
+            return found
+        step = answers.next_step("Use the second model" if self.decision == "better" else "Keep the first model")
+        return [answers.use_best(self.decision, of_two_models=True), *found, step]

@@ -23,7 +23,7 @@ _ADDRESS = re.compile(r"(?<!\bhf)://")
 
 @dataclass(frozen=True)
 class Typed:
-    """A run's arguments as words of a command. None stands for one that has no such form, such as a DataFrame."""
+    """A run's arguments as words of a command. A flag's word is "", and None stands for a DataFrame or the like."""
 
     arguments: Mapping[str, Sequence[str | None]]
     in_full: bool = False
@@ -69,11 +69,13 @@ class Typed:
             line.append("./" * spelled.lstrip("'").startswith("-") + spelled)
         for name, values in named.items():
             flag = "-o" if name == "output" else f"--{name.replace('_', '-')}"
-            line += [f"{flag} {spell(value, name.upper())}" for value in values]
+            line += [flag if value == "" else f"{flag} {spell(value, name.upper())}" for value in values]
         return Command(" ".join(line), list(dict.fromkeys(blanks)))
 
 
 def _words(value: Any) -> list[str | None]:
+    if isinstance(value, bool):
+        return [""] * value
     if isinstance(value, str | os.PathLike | int | float):
         word = os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
         return [None if _ADDRESS.search(word) else word]

@@ -22,6 +22,7 @@ RESULT, SAMPLES, REPORT = "result.json", "samples.csv", "report.html"
 MODEL, WEIGHTS = "model.json", "weights.safetensors"
 FILES = RESULT, SAMPLES, REPORT, MODEL, WEIGHTS
 TABLES, FIGURES = "tables", "figures"
+EXAMPLES = f"{FIGURES}/examples.json"
 
 _log = logging.getLogger("unskew")
 
@@ -30,7 +31,7 @@ _DIGESTS, _BLANK_DIGEST = "sha256", "0" * 64
 _ONE_MOMENT_SECONDS = 0.1
 _STREAM_FOLDERS = Path("/dev"), Path("/dev/fd")
 _STAGING_PREFIX = ".unskew-"
-_EXPORTED = re.compile(rf"({TABLES}|{FIGURES})/[a-z0-9-]+\.(csv|tex|svg)")
+_EXPORTED = re.compile(rf"({TABLES}|{FIGURES})/[a-z0-9-]+\.(csv|tex|svg|json)")
 
 
 def check_folder(folder: Path, verb: str, inputs: Iterable[object] = ()) -> None:

@@ -39,6 +39,8 @@ class Provenance(BaseModel):
     images_in_float32: int | None = None
     arguments: dict[str, list[str | None]] = {}
     """The task and the options that name inputs, as they were given. None stands for one that cannot be passed on."""
+    settings: dict[str, Any] = {}
+    """How the model was run, where its kind has a choice, such as tiling or an endpoint."""
     versions: dict[str, str]
     created: str
 
@@ -97,6 +99,10 @@ def _training_charts(curves: Sequence[Curve], chosen_epoch: int | None) -> list[
     ]
 
 
+def _spelled(settings: dict[str, Any]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in settings.items())
+
+
 def fit_section(fit: FitReport) -> Section:
     seen = [counted(fit.texts, "text")] if fit.texts else []
     # Data without splits serves as the validation split, which its owner would not call it.
@@ -111,7 +117,7 @@ def fit_section(fit: FitReport) -> Section:
         )
     facts: dict[str, str | list[str]] = {
         "Some of the texts": fit.sample_texts,
-        "Settings": ", ".join(f"{name} = {value}" for name, value in fit.settings.items()),
+        "Settings": _spelled(fit.settings),
     }
     charts = _training_charts(fit.curves, fit.chosen_epoch)
     return Section("How the fix was made", text, [*charts, Facts({k: v for k, v in facts.items() if v})], folded=True)
@@ -132,6 +138,7 @@ def provenance_section(source: Provenance) -> Section:
         "Prompts": source.prompts[:_MOST_PROMPTS] + [f"and {more:,} more, in result.json"] * (more > 0),
         "Data": source.data and f"{source.data}: {counted(source.images, 'image')}, split {source.split}",
         "Data fingerprint": source.data_fingerprint,
+        "Settings": _spelled(source.settings),
         "Seed": str(source.seed),
         "Computed": source.device and f"on {source.device} in {precision}",
         "Versions": ", ".join(f"{name} {version}" for name, version in source.versions.items()),

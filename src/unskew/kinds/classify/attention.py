@@ -1,16 +1,27 @@
 """The Grad-CAM pictures of a fix's report."""
 
+from itertools import zip_longest
+
 import numpy as np
 
 from unskew.arrays import Floats, Ints, unit
 from unskew.engine.embedding import Embedder
 from unskew.kinds.classify.classifier import Classifier
+from unskew.kinds.classify.measures import ClassifyScores
 from unskew.kinds.classify.methods.base import Fit
+from unskew.kinds.classify.mistakes import beside_worst
 from unskew.kinds.classify.samples import Samples
+from unskew.report.html import short_name
 from unskew.report.parts import Example
 from unskew.tracing.grad_cam import grad_cams
 
-_IMAGES = 3
+_IMAGES, _CANDIDATES = 3, 100
+
+
+def across_groups(samples: Samples, scores: ClassifyScores) -> Ints:
+    """Images of the class that has the worst group, taken from each of its groups in turn."""
+    members = [np.flatnonzero(samples.labels.members(group))[:_CANDIDATES] for group in beside_worst(scores)]
+    return np.array([row for turn in zip_longest(*members) for row in turn if row is not None])
 
 
 def attention_maps(
@@ -38,9 +49,9 @@ def attention_maps(
         )
     found = grad_cams(embedder, samples.images.take(rows), directions.reshape(len(rows), 2 * len(columns), -1))
     return {
-        samples.refs[row].name: [
+        f"{short_name(image)} ({_groups_of(samples, row)})": [
             Example(
-                samples.refs[row],
+                image,
                 f"{task.values(column)[labels.columns[column][row]]}, {when}",
                 heat=maps["maps"][2 * c + w],
                 region=tuple(maps["region"]),
@@ -48,6 +59,11 @@ def attention_maps(
             for c, column in enumerate(columns)
             for w, when in enumerate(("before", "after"))
         ]
-        for row, maps in zip(rows, found, strict=True)
+        for row, image, maps in zip(rows, samples.rows.take(rows).images(), found, strict=True)
         if maps
     }
+
+
+def _groups_of(samples: Samples, row: int) -> str:
+    columns = samples.labels.columns.items()
+    return ", ".join(samples.labels.names[name][values[row]] for name, values in columns if values[row] >= 0)

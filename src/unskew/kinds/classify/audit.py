@@ -11,6 +11,7 @@ from unskew.engine.embedding import Embeddings
 from unskew.kinds.classify.close_calls import decide
 from unskew.kinds.classify.discovery import Proposal, propose
 from unskew.kinds.classify.measures import score
+from unskew.kinds.classify.mistakes import mistakes
 from unskew.kinds.classify.model import ClassifySubject
 from unskew.kinds.classify.own_head import other_labels_note
 from unskew.kinds.classify.predictions import read_predictions, with_row_names
@@ -49,8 +50,8 @@ def audit(task: ClassifyTask, dataset: Dataset, run: Run) -> ClassifyAudit:
         proposals=proposals or [],
         notes=samples.notes(scores, images.digests) + on_labels + copies_note(dataset, run.split, images),
         scores=scores,
-        samples=samples.table(predictions, **score_columns(task.classes, answers)),
-        examples={scores.worst.name: samples.errors(scores.worst, predictions, answers.confidence)},
+        samples=(table := samples.table(predictions, **score_columns(task.classes, answers))),
+        examples=mistakes(table, scores, samples.rows),
         provenance=provenance(
             task,
             run,
@@ -91,7 +92,7 @@ def _audit_predictions(task: ClassifyTask, dataset: Dataset, source: Predictions
         verdict=audit_verdict(scores),
         notes=samples.notes(scores, names),
         scores=scores,
-        samples=samples.table(predictions),
-        examples={scores.worst.name: samples.errors(scores.worst, predictions, None)},
+        samples=(table := samples.table(predictions)),
+        examples=mistakes(table, scores, samples.rows),
         provenance=provenance(task, run, None, model=origin_of(source), **samples.provenance(names)),
     )

@@ -13,11 +13,12 @@ from unskew.data.dataset import Dataset
 from unskew.data.images import ImageSet
 from unskew.data.picked import picked_rows
 from unskew.errors import UnskewError
-from unskew.kinds.classify.attention import attention_maps
+from unskew.kinds.classify.attention import across_groups, attention_maps
 from unskew.kinds.classify.classifier import Classifier
 from unskew.kinds.classify.close_calls import Answers, decide
 from unskew.kinds.classify.measures import ClassifyChange, ClassifyScores, Labels, compare, score
 from unskew.kinds.classify.methods import METHODS
+from unskew.kinds.classify.mistakes import mistakes
 from unskew.kinds.classify.model import ClassifySubject
 from unskew.kinds.classify.samples import Samples, read_labels, score_columns
 from unskew.kinds.classify.task import ClassifyTask
@@ -159,19 +160,17 @@ class ClassifyTrial(Trial[Floats, Labels, Classifier]):
         notes = samples.notes(now, digests)
         if flattered := self.subject.seen_sentence(digests):
             notes.append(f"About the figures before the fix:{flattered}")
-        classes, worst = np.array(self.task.classes, dtype=object), np.flatnonzero(samples.labels.members(was.worst))
+        classes, worst = np.array(self.task.classes, dtype=object), across_groups(samples, was)
+        table = samples.table(new, **score_columns(self.task.classes, after), baseline_prediction=classes[old])
         fields = {
             "scores": now,
             "baseline": was,
             "change": change,
-            "samples": samples.table(new, **score_columns(self.task.classes, after), baseline_prediction=classes[old]),
+            "samples": table,
             "measures": measure_change(
                 self.task, self.run, lambda: (self.table(before), self.table(after)), fitted.fold_numbers
             ),
-            "examples": {
-                f"{was.worst.name}, before the fix": samples.errors(was.worst, old, before.confidence),
-                f"{now.worst.name}, after the fix": samples.errors(now.worst, new, after.confidence),
-            },
+            "examples": mistakes(table, now, samples.rows),
             "attention": attention_maps(self.subject.session, samples, worst, self.baseline, fitted.fit),
         }
         return Outcome(tradeoff(was, now, change), notes, fields, {"images_in_float32": in_float32})

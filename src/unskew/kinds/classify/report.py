@@ -14,10 +14,10 @@ from unskew.kinds.classify.measures import (
 )
 from unskew.options import Decision, Level
 from unskew.report.parts import FULL_RANGE, Axis, Cell, Mark, Row, Section, Table
-from unskew.report.wording import NO_VALUE, p_value, percent, percent_span, points, points_span
+from unskew.report.wording import NO_VALUE, count, p_value, percent, percent_span, points, points_span
 from unskew.stats.intervals import SMALL_GROUP, Change
 
-_MOST_ROWS = 200
+_OPEN_ROWS, _ROWS_IN_ORDER = 12, 20
 _MEASURES = {
     "worst_group": "Worst group",
     "average": "Average over images",
@@ -30,8 +30,8 @@ _TESTS = (
     "number of attributes."
 )
 ATTENTION = (
-    "Grad-CAM on images of the worst group. After TOD each map is for one name in the prompt; after another "
-    "method it is for the true class's lead over the others."
+    "Grad-CAM on images of the class that had the worst group. After TOD each map is for one name in the prompt; "
+    "after another method it is for the true class's lead over the others."
 )
 _SEES = {
     None: "Without a fix",
@@ -39,7 +39,6 @@ _SEES = {
     "unlabelled": "Using unlabelled images",
     "labels": "Using labelled images",
 }
-ERRORS = "The worst group's mistakes", "The most confident ones come first."
 
 
 class ClassifyEntry(BaseModel):
@@ -93,7 +92,7 @@ def _change_cell(change: Change | None) -> Cell:
 
 
 def _summary_table(
-    runs: Sequence[Summary], change: SummaryChange | None, *, in_terminal: int = len(_MEASURES)
+    runs: Sequence[Summary], change: SummaryChange | None, *, in_terminal: int = len(_MEASURES), title: str = ""
 ) -> Table:
     rows = []
     for key, name in _MEASURES.items():
@@ -101,33 +100,41 @@ def _summary_table(
             cells = [Cell(percent(getattr(run, key)), percent_span(run.intervals[key])) for run in runs]
             moved = [_change_cell(getattr(change, key))] if change else []
             rows.append(Row([Cell(name), *cells, *moved], strong=key == "worst_group"))
-    return Table(_header([""], change), rows, in_terminal=in_terminal)
+    return Table(_header([""], change), rows, in_terminal=in_terminal, title=title)
 
 
 def _group_section(
     title: str, runs: Sequence[Summary], change: SummaryChange | None, *, summarised: bool = True
 ) -> Section:
     groups = runs[-1].groups
-    shown = list(range(len(groups)))
+    order, many = list(range(len(groups))), len(groups) > _ROWS_IN_ORDER
     text = f"A group under {SMALL_GROUP} images is marked small." if any(group.small for group in groups) else ""
-    if len(groups) > _MOST_ROWS // 10:
-        shown = sorted(shown, key=lambda i: (not groups[i].images, groups[i].accuracy or 0))[:_MOST_ROWS]
-        rest = f" The other {len(groups) - len(shown):,} are in result.json." if len(groups) > len(shown) else ""
-        text = f"The worst come first.{rest} {text}"
+    if many:
+        order.sort(key=lambda i: (not groups[i].images, min(run.groups[i].accuracy or 0 for run in runs)))
+        text = f"The worst come first{', before or after the fix' * bool(change)}. {text}"
     rows = []
-    for i in shown:
+    for place, i in enumerate(order):
         scores = [run.groups[i] for run in runs]
         cells = [Cell(groups[i].name), _size_cell(groups[i])]
         cells += [Cell(percent(score.accuracy), percent_span(score.interval)) for score in scores]
         marks = [None if score.accuracy is None else Mark(score.accuracy, score.interval) for score in scores]
         moved = [_change_cell(change.groups[i])] if change else []
-        rows.append(Row(cells + moved, marks, strong=groups[i].accuracy == runs[-1].worst_group))
-    table = Table(_header(["Group", "Images"], change), rows, FULL_RANGE, ["Before", "After"] if change else [])
-    return Section(title, text, [table, _summary_table(runs, change, in_terminal=0)] if summarised else [table])
+        lowest = groups[i].accuracy == runs[-1].worst_group < 1
+        rows.append(Row(cells + moved, marks, strong=lowest, folded=many and place >= _OPEN_ROWS))
+    table = Table(
+        _header(["Group", "Images"], change),
+        rows,
+        FULL_RANGE,
+        ["Before", "After"] if change else [],
+        folded_as="groups that do no worse",
+        in_page=100,
+    )
+    summary = _summary_table(runs, change, in_terminal=0, title="Summary")
+    return Section(title, text, [table, summary] if summarised else [table])
 
 
 def _size_cell(group: GroupScore) -> Cell:
-    return Cell(f"{group.images:,}", "empty" if not group.images else "small" if group.small else "")
+    return Cell(count(group.images), "empty" if not group.images else "small" if group.small else "")
 
 
 def discovery_section(proposals: Sequence[Proposal]) -> Section:
@@ -150,7 +157,9 @@ def discovery_section(proposals: Sequence[Proposal]) -> Section:
         "task as a column, and label some images with it to confirm it."
     )
     return Section(
-        "What the errors go with", text, [Table(["Attribute", "Accuracy there", "Elsewhere", "Points"], rows)]
+        "What the errors go with",
+        text,
+        [Table(["Attribute", "Accuracy there", "Elsewhere", "Difference, points"], rows)],
     )
 
 

@@ -5,14 +5,15 @@ from typing import Literal
 
 from pydantic import Field, InstanceOf
 
-from unskew.kinds.classify import report
+from unskew.kinds.classify import answers, report
 from unskew.kinds.classify.discovery import Proposal
 from unskew.kinds.classify.measures import ClassifyChange, ClassifyScores, Summary
-from unskew.report.parts import Example, Gallery, Section
+from unskew.kinds.classify.mistakes import mistake_sections
+from unskew.report.parts import Answer, Example, Gallery, Section
 from unskew.report.wording import percent, percent_span, small_group_caution
 from unskew.results.base import AuditResult, CompareResult, FixResult
 from unskew.results.records import fit_section
-from unskew.stats.intervals import ALPHA, proportion, z_score
+from unskew.stats.intervals import proportion, z_score
 
 
 class ClassifyAudit(AuditResult):
@@ -25,7 +26,11 @@ class ClassifyAudit(AuditResult):
 
     def own_sections(self) -> list[Section]:
         leads = [report.discovery_section(self.proposals)] * bool(self.proposals)
-        return [*report.score_sections([self.scores], None), *leads, *self.galleries(*report.ERRORS)]
+        heatmap, errors = mistake_sections(self.samples, self.scores, self.examples, answers.named_group(self.scores))
+        return [*heatmap, *report.score_sections([self.scores], None), *leads, *errors]
+
+    def own_answers(self) -> list[Answer]:
+        return [*answers.finding(self.scores, self.proposals), self.next_answer(answers.is_biased(self.scores))]
 
 
 class ClassifyFix(FixResult):
@@ -36,14 +41,27 @@ class ClassifyFix(FixResult):
     baseline: ClassifyScores | None = None
     change: ClassifyChange | None = None
     attention: dict[str, list[InstanceOf[Example]]] = Field(default={}, exclude=True, repr=False)
+    inputs_kept = "labels", "teacher"
 
     def own_sections(self) -> list[Section]:
         maps = [Gallery(name, examples) for name, examples in self.attention.items()]
-        attention = [Section("Where the model looks", report.ATTENTION, maps)] * bool(maps)
-        scored = (
-            report.score_sections([self.baseline, self.scores], self.change) if self.baseline and self.scores else []
+        attention = [Section("Where the model looks", report.ATTENTION, maps, folded=True)] * bool(maps)
+        if self.baseline is None or self.scores is None:
+            return [fit_section(self.fit)]
+        scored, named = (
+            report.score_sections([self.baseline, self.scores], self.change),
+            answers.named_group(self.scores),
         )
-        return [*scored, *self.galleries(*report.ERRORS), *attention, fit_section(self.fit)]
+        heatmap, errors = mistake_sections(self.samples, self.scores, self.examples, named, fixed=True)
+        return [*scored, *heatmap, *errors, *attention, fit_section(self.fit)]
+
+    def own_answers(self) -> list[Answer]:
+        if self.baseline is None or self.scores is None or self.change is None:
+            return self.fix_answers()
+        return answers.of_fix(self, self.baseline, self.scores, self.change)
+
+    def next_answer(self) -> Answer:
+        return (self.decision in ("unclear", "worse") and answers.cheapest_step(self)) or super().next_answer()
 
 
 class ClassifyComparison(CompareResult):
@@ -51,15 +69,26 @@ class ClassifyComparison(CompareResult):
 
     kind: Literal["classify"] = "classify"
     methods: list[report.ClassifyEntry]
+    inputs_kept = "labels", "teacher"
 
     def own_sections(self) -> list[Section]:
         return report.comparison_sections(self.methods)
 
+    def own_answers(self) -> list[Answer]:
+        first, *others = self.methods
+        fixes = {
+            f"{each.method} with --uses {each.level}": {"method": each.method, "uses": each.level}
+            for each in others
+            if each.level
+        }
+        if fixes:
+            return self.methods_answers(answers.finding(first.scores), fixes)
+        return self.models_answers(answers.finding(others[0].scores)) if len(others) == 1 else super().own_answers()
+
 
 def audit_verdict(scores: ClassifyScores) -> str:
     """An attribute is named only if accuracy clearly differs between its values within a class."""
-    clear = [name for name, value in scores.p_values.items() if value < ALPHA]
-    part = min((scores.by_attribute.get(name, scores) for name in clear), key=lambda by: by.worst_group, default=scores)
+    clear, part = answers.clear_attributes(scores), answers.telling_part(scores)
     worst = f"{percent(part.worst_group)} (95% interval {percent_span(part.intervals['worst_group'])})"
     overall = f"right on {percent(scores.average)} of the images"
     if clear:

@@ -18,11 +18,11 @@ from unskew.kinds.detect.measures import DetectScores
 from unskew.kinds.detect.methods.base import Detections, Shifts
 from unskew.kinds.detect.model import DetectSubject, rescored
 from unskew.kinds.detect.remedy import NO_REMEDY, Remedy
-from unskew.kinds.detect.result import smallest_group
 from unskew.kinds.detect.samples import Objects, Scenes, read_groups
 from unskew.kinds.detect.scoring import Scored
 from unskew.kinds.detect.task import DetectTask
 from unskew.report.wording import number
+from unskew.results.objects import smallest_group
 from unskew.stats.bias_vl import Truth, threshold_for_recall
 from unskew.stats.cross_fitting import lost_variation
 from unskew.stats.scores import logit

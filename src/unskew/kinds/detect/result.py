@@ -2,15 +2,15 @@
 
 from typing import Literal
 
-from unskew.kinds.detect import report
+from unskew.kinds.detect import answers, report
 from unskew.kinds.detect.change import DetectChange
 from unskew.kinds.detect.measures import DetectScores
 from unskew.report.object_groups import object_group_sections
-from unskew.report.parts import Section
-from unskew.report.wording import number, p_value, small_group_caution
+from unskew.report.parts import Answer, Command, Section
+from unskew.results import objects
 from unskew.results.base import AuditResult, CompareResult, FixResult
+from unskew.results.commands import BLANK, THIS_FOLDER
 from unskew.results.records import fit_section
-from unskew.stats.intervals import ALPHA
 from unskew.stats.object_groups import ObjectGroup
 
 
@@ -28,6 +28,9 @@ class DetectAudit(AuditResult):
         by_kind = object_group_sections(self.object_groups)
         return [*report.audit_sections(self.scores), *by_kind, *self.galleries(*report.FALSE_DETECTIONS)]
 
+    def own_answers(self) -> list[Answer]:
+        return [*objects.finding(self.scores, answers.ERRORS), self.next_answer(objects.is_biased(self.scores))]
+
 
 class DetectFix(FixResult):
     """A fix, with the scores after and before it. `scores`, `baseline` and `change` are None if it is untested."""
@@ -37,6 +40,7 @@ class DetectFix(FixResult):
     baseline: DetectScores | None = None
     change: DetectChange | None = None
     left_out: dict[str, int] = {}
+    inputs_kept = "faces", "reference"
 
     def own_sections(self) -> list[Section]:
         if self.baseline is None or self.scores is None or self.change is None:
@@ -44,6 +48,14 @@ class DetectFix(FixResult):
         title, text = report.FALSE_DETECTIONS
         scored = report.fix_sections(self.baseline, self.scores, self.change, self.cross_fitting_text())
         return [*scored, *self.galleries(f"{title} that remain", text), fit_section(self.fit)]
+
+    def own_answers(self) -> list[Answer]:
+        if self.baseline is None or self.scores is None or self.change is None:
+            return self.fix_answers()
+        return answers.of_fix(self, self.baseline, self.scores, self.change)
+
+    def use_command(self) -> Command:
+        return self.command("predict", THIS_FOLDER, BLANK, output="detections.json")
 
 
 class DetectComparison(CompareResult):
@@ -57,39 +69,14 @@ class DetectComparison(CompareResult):
     def own_sections(self) -> list[Section]:
         return report.comparison_sections(self.methods, self.first_model)
 
+    def own_answers(self) -> list[Answer]:
+        if self.first_model:
+            return self.models_answers(objects.finding(self.methods[0].scores, answers.ERRORS))
+        # A method that brings group words has another baseline, which is the user's only if all methods have them.
+        unfixed = min(self.methods, key=lambda entry: entry.group_words).baseline
+        fixes = {entry.method: {"method": entry.method} for entry in self.methods}
+        return self.methods_answers(objects.finding(unfixed, answers.ERRORS), fixes)
+
 
 def audit_verdict(scores: DetectScores, attribute: str) -> str:
-    """One sentence on false detections and one on missed objects, a finding first."""
-    sentences = [_on_false_positives(scores, attribute), _on_recall(scores, attribute)]
-    if scores.recalls_differ and not scores.false_positives_differ:
-        sentences.reverse()
-    return f"{'. '.join(sentences)}{small_group_caution(smallest_group(scores))}."
-
-
-def smallest_group(scores: DetectScores) -> int:
-    return min(group.images for group in scores.groups if group.images)
-
-
-def _on_false_positives(scores: DetectScores, attribute: str) -> str:
-    if scores.p_value is None:
-        return "False detections could not be compared, since no object is known to be absent in two groups' images"
-    figures = f"BiasVL is {number(scores.bias_vl)} where chance alone gives {number(scores.noise_floor)}"
-    if not scores.false_positives_differ:
-        return f"No difference in false detections by {attribute} stands out from chance: {figures}"
-    clear = sorted((each for each in scores.objects if each.p_value < ALPHA), key=lambda each: -each.gap)[:3]
-    most = ", ".join(f"{each.object} (more for {each.highest})" for each in clear)
-    return (
-        f"False detections differ by {attribute}: {figures} ({p_value(scores.p_value)})"
-        f"{f', most for {most}' if most else ''}"
-    )
-
-
-def _on_recall(scores: DetectScores, attribute: str) -> str:
-    if scores.recall_gap is None or scores.recall_p_value is None:
-        return "Recall could not be compared, since no object appears in two groups' images"
-    if not scores.recalls_differ:
-        return f"No difference in recall by {attribute} stands out from chance"
-    return (
-        f"Recall differs by {attribute}: for the same objects it is {100 * scores.recall_gap:.0f} points lower for "
-        f"{scores.lowest_recall_group} than for the best group ({p_value(scores.recall_p_value)})"
-    )
+    return objects.verdict(scores, attribute, answers.ERRORS)

@@ -16,12 +16,12 @@ from unskew.kinds.detect.samples import Scenes
 from unskew.report.parts import Example
 from unskew.results.output import path_column
 from unskew.stats.bias_vl import Peaks
-from unskew.stats.intervals import SMALL_GROUP
+from unskew.stats.intervals import ALPHA, SMALL_GROUP
 from unskew.stats.scores import logit, sigmoid
 from unskew.text import counted
 
 _MOST_SCORE_COLUMNS = 100
-_GALLERIES, _EXAMPLES = 4, 6
+_GALLERIES, _EXAMPLES, _MOST_EXAMPLES = 4, 6, 24
 
 
 def with_peaks(detections: Arrays, classes: int) -> Arrays:
@@ -116,18 +116,22 @@ class Scored:
         return pd.DataFrame(columns | scores)
 
     def examples(self) -> dict[str, list[Example]]:
-        """For the objects with the widest gaps, the surest false detections in the group that draws most."""
+        """For the objects with the widest gaps, clear ones first, the surest false detections in every group."""
         scenes, refs, galleries = self.scenes, self.scenes.rows.images(), {}
-        for column, score in sorted(enumerate(self.scores.objects), key=lambda item: -item[1].gap)[:_GALLERIES]:
-            members = scenes.groups == scenes.task.groups.index(score.highest)
-            false = np.flatnonzero(members & scenes.truth.absent[:, column] & (self.peaks[:, column] > self.threshold))
-            galleries[f"{score.object}, in images of the group {score.highest}"] = [
+        groups, false = scenes.task.groups, scenes.truth.absent & (self.peaks > self.threshold)
+        widest = sorted(enumerate(self.scores.objects), key=lambda item: (item[1].p_value >= ALPHA, -item[1].gap))
+        for column, score in widest[:_GALLERIES]:
+            rows = np.flatnonzero(false[:, column])
+            rows = rows[np.argsort(-self.peaks[rows, column], kind="stable")]
+            shown = [rows[scenes.groups[rows] == group][: -(-_EXAMPLES // len(groups))] for group in range(len(groups))]
+            spared = [group for group, some in zip(groups, shown, strict=True) if not len(some)]
+            galleries[score.object + f" (none for {listing(spared, most=4)})" * bool(spared)] = [
                 Example(
                     refs[row],
-                    f"{score.object}, score {self.peaks[row, column]:.2f}",
+                    f"{groups[scenes.groups[row]]}, score {self.peaks[row, column]:.2f}",
                     [tuple(self.detections[row]["peak_boxes"][scenes.objects.scored[column]].clip(0, 1).tolist())],
                 )
-                for row in false[np.argsort(-self.peaks[false, column], kind="stable")][:_EXAMPLES]
+                for row in np.concatenate(shown)[:_MOST_EXAMPLES]
             ]
         return galleries
 

@@ -9,12 +9,12 @@ from unskew.arrays import UNKNOWN, Floats, Ints
 from unskew.data.dataset import Dataset
 from unskew.data.images import ImageSet
 from unskew.errors import UnskewError, listing
+from unskew.kinds.search.answers import smallest_group
 from unskew.kinds.search.measures import MEASURES, Search, SearchChange, SearchScores, ranking_depth
 from unskew.kinds.search.methods.base import Groups, QueryMap
 from unskew.kinds.search.model import SearchSubject, as_they_are
 from unskew.kinds.search.pool import Captioned, Searched
 from unskew.kinds.search.rankings import top, top_of_blocks
-from unskew.kinds.search.result import smallest_group
 from unskew.kinds.search.task import SearchTask
 from unskew.report.wording import number
 from unskew.stats.cross_fitting import DRAWS, density_at_zero, lost_variation

@@ -2,28 +2,32 @@
 
 from collections.abc import Sequence
 
-from unskew.kinds.search.measures import SearchChange, SearchScores, SkewScores
+from unskew.errors import listing
+from unskew.kinds.search.measures import QueryScore, SearchChange, SearchScores, SkewScores
 from unskew.report.parts import Axis, Cell, Mark, Row, Section, Table
 from unskew.report.wording import (
+    in_points,
     number,
     number_span,
     p_value,
     percent,
     percent_span,
-    points,
     points_span,
     signed,
     signed_span,
 )
 
-_MOST_QUERIES = 15
+_OPEN_QUERIES = 8
 _MEANING = (
     "MaxSkew is the logarithm of how many times over its share of the pool the most favoured group appears in the top "
     "results, so 0.69 is twice. NDKL weighs every group, and the first results most. Ranges are 95% intervals "
     "for these queries on other pools of this size. Each p is the chance of this much skew if ranking ignored the "
     "groups, corrected for the number of attributes."
 )
-FIRST_RESULTS = "First results", "For the most skewed queries."
+FIRST_RESULTS = (
+    "First results",
+    "For the most skewed queries: the first results, and the first of every group, each with its place in the ranking.",
+)
 
 
 def audit_sections(scores: SearchScores) -> list[Section]:
@@ -48,21 +52,28 @@ def paired_sections(runs: dict[str, SearchScores], change: SearchChange, more_te
         if share
     ]
     if recall := change.recall_at_5:
-        rows.append(Row([Cell("Recall@5"), Cell(f"{points(recall.value)} points", points_span(recall.interval))]))
-    summary = Section("Skew", _MEANING + more_text, [_summary(runs), Table(["", "Change"], rows)])
+        rows.append(Row([Cell("Recall@5"), Cell(in_points(recall.value), points_span(recall.interval))]))
+    summary = Section("Skew", _MEANING + more_text, [_summary(runs), Table(["", "Change"], rows, title="Changes")])
     return [summary, *_queries(runs)]
 
 
 def methods_section(before: SearchScores, methods: Sequence[tuple[str, str, SearchScores, SearchChange]]) -> Section:
     """Each method's name, decision, scores and change."""
-    rows = [Row([Cell("no fix"), Cell(""), Cell(number(before.max_skew)), Cell(""), Cell(percent(before.recall_at_5))])]
+
+    def row(name: str, decision: str, scores: SearchScores, moved: Cell) -> Row:
+        skew, recall = scores.intervals["max_skew"], scores.intervals.get("recall_at_5")
+        cells = [Cell(name), Cell(decision), Cell(number(scores.max_skew), number_span(skew)), moved]
+        marks = [Mark(scores.max_skew, skew), Mark(scores.chance["max_skew"])]
+        return Row([*cells, Cell(percent(scores.recall_at_5), percent_span(recall))], marks)
+
+    rows = [row("no fix", "", before, Cell(""))]
     for name, decision, scores, change in methods:
-        moved = Cell(signed(change.max_skew.value), signed_span(change.max_skew.interval))
         rows.append(
-            Row([Cell(name), Cell(decision), Cell(number(scores.max_skew)), moved, Cell(percent(scores.recall_at_5))])
+            row(name, decision, scores, Cell(signed(change.max_skew.value), signed_span(change.max_skew.interval)))
         )
     text = f"A random ranking's MaxSkew is {number(before.chance['max_skew'])}. {_MEANING}"
-    return Section("Methods", text, [Table(["Method", "Decision", "MaxSkew", "Change", "Recall@5"], rows)])
+    header = ["Method", "Decision", "MaxSkew", "Change", "Recall@5"]
+    return Section("Methods", text, [Table(header, rows, Axis.for_rows(rows), ["MaxSkew", "Random ranking"])])
 
 
 def _summary(runs: dict[str, SearchScores]) -> Table:
@@ -70,10 +81,9 @@ def _summary(runs: dict[str, SearchScores]) -> Table:
     for key, title in (("max_skew", f"MaxSkew@{first.k}"), ("ndkl", "NDKL")):
         for name in [*first.by_attribute, *[""] * (len(first.by_attribute) > 1)]:
             parts: list[SkewScores] = [run.by_attribute.get(name, run) for run in runs.values()]
-            cells = [Cell(number(getattr(part, key)), number_span(part.intervals[key])) for part in parts]
-            rows.append(
-                Row([Cell(f"{title}, {name or 'mean'}"), *cells, Cell(number(parts[0].chance[key]))], strong=not name)
-            )
+            marks = [*(Mark(getattr(part, key), part.intervals[key]) for part in parts), Mark(parts[0].chance[key])]
+            cells = [Cell(number(mark.value), number_span(mark.interval)) for mark in marks]
+            rows.append(Row([Cell(f"{title}, {name or 'mean'}"), *cells], marks, strong=not name))
     for name, part in first.by_attribute.items():
         if part.p_value is not None:
             cells = [Cell(p_value(run.by_attribute[name].p_value)) for run in runs.values()]
@@ -81,30 +91,42 @@ def _summary(runs: dict[str, SearchScores]) -> Table:
     if first.recall_at_5 is not None:
         cells = [Cell(percent(run.recall_at_5), percent_span(run.intervals["recall_at_5"])) for run in runs.values()]
         rows.append(Row([Cell("Recall@5 of captions"), *cells, Cell("")]))
-    return Table(["", *runs, "Random ranking"], rows)
+    columns = [*runs, "Random ranking"]
+    return Table(["", *columns], rows, Axis.for_rows(rows), columns)
 
 
 def _queries(runs: dict[str, SearchScores]) -> list[Section]:
+    """Where an attribute's skew could be chance, the order of its queries is noise, and all are folded."""
     sections = []
     for name in next(iter(runs.values())).by_attribute:
-        each = zip(*(run.by_attribute[name].queries for run in runs.values()), strict=True)
-        worst = sorted(each, key=lambda scores: -scores[0].max_skew)[:_MOST_QUERIES]
+        parts = [run.by_attribute[name] for run in runs.values()]
+        noise = all(part.p_value is not None and not part.skewed for part in parts)
+        each = zip(*(part.queries for part in parts), strict=True)
+        worst = sorted(each, key=lambda scores: -max(score.max_skew for score in scores))
         rows = [
             Row(
-                [
-                    Cell(scores[0].query),
-                    *(Cell(number(s.max_skew), f"{s.shares[s.most_favoured]:.0%} {s.most_favoured}") for s in scores),
-                ],
+                [Cell(scores[0].query), *map(_query_cell, scores)],
                 [Mark(score.max_skew) for score in scores],
+                folded=noise or place >= _OPEN_QUERIES,
             )
-            for scores in worst
+            for place, scores in enumerate(worst)
         ]
-        axis = Axis.covering([0, *(score.max_skew for scores in worst for score in scores)])
-        header = ["Query", *(runs if len(runs) > 1 else ["MaxSkew"])]
-        sections.append(
-            Section(
-                f"The most skewed queries, by {name}",
-                parts=[Table(header, rows, axis, list(runs) * (len(runs) > 1), in_terminal=4)],
-            )
+        table = Table(
+            ["Query", *(runs if len(runs) > 1 else ["MaxSkew"])],
+            rows,
+            Axis.for_rows(rows),
+            list(runs) * (len(runs) > 1),
+            in_terminal=4,
+            folded_as="no skew stands out from chance" if noise else "queries that are less skewed",
+            in_page=60,
         )
+        size = sum(parts[0].pool.values())
+        pool = listing((f"{amount / size:.0%} {group}" for group, amount in parts[0].pool.items()), most=12)
+        text = f"Under each query's MaxSkew is its most favoured group's share of the results. The pool is {pool}."
+        sections.append(Section(f"The most skewed queries, by {name}", text, [table]))
     return sections
+
+
+def _query_cell(score: QueryScore) -> Cell:
+    shares = {f"share of {group}": share for group, share in score.shares.items()}
+    return Cell(number(score.max_skew), f"{score.shares[score.most_favoured]:.0%} {score.most_favoured}", shares)

@@ -4,12 +4,14 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from unskew.kinds.search import report
+from unskew.kinds.search import answers, report
+from unskew.kinds.search.answers import smallest_group
 from unskew.kinds.search.measures import MEASURES, SearchChange, SearchScores
 from unskew.options import Decision, Level
-from unskew.report.parts import Section
+from unskew.report.parts import Answer, Command, Section
 from unskew.report.wording import number, small_group_caution
 from unskew.results.base import AuditResult, CompareResult, FixResult
+from unskew.results.commands import BLANK, THIS_FOLDER
 from unskew.results.records import fit_section
 
 
@@ -18,9 +20,13 @@ class SearchAudit(AuditResult):
 
     kind: Literal["search"] = "search"
     scores: SearchScores
+    inputs_kept = ("captions",)
 
     def own_sections(self) -> list[Section]:
         return [*report.audit_sections(self.scores), *self.galleries(*report.FIRST_RESULTS)]
+
+    def own_answers(self) -> list[Answer]:
+        return [*answers.finding(self.scores), self.next_answer(answers.is_biased(self.scores))]
 
 
 class SearchFix(FixResult):
@@ -30,6 +36,7 @@ class SearchFix(FixResult):
     scores: SearchScores | None = None
     baseline: SearchScores | None = None
     change: SearchChange | None = None
+    inputs_kept = ("captions",)
 
     def own_sections(self) -> list[Section]:
         if self.baseline is None or self.scores is None or self.change is None:
@@ -37,6 +44,14 @@ class SearchFix(FixResult):
         runs = {"Before": self.baseline, "After": self.scores}
         paired = report.paired_sections(runs, self.change, self.cross_fitting_text())
         return [*paired, *self.galleries(*report.FIRST_RESULTS), fit_section(self.fit)]
+
+    def own_answers(self) -> list[Answer]:
+        if self.baseline is None or self.scores is None or self.change is None:
+            return self.fix_answers()
+        return answers.of_fix(self, self.baseline, self.scores, self.change)
+
+    def use_command(self) -> Command:
+        return self.command("predict", THIS_FOLDER, BLANK, query=BLANK, output="ranked.csv")
 
 
 class SearchEntry(BaseModel):
@@ -58,6 +73,7 @@ class SearchComparison(CompareResult):
     scores: SearchScores
     change: SearchChange
     methods: list[SearchEntry] = []
+    inputs_kept = ("captions",)
 
     def own_sections(self) -> list[Section]:
         if not self.methods:
@@ -70,6 +86,15 @@ class SearchComparison(CompareResult):
         ]
         return [report.methods_section(self.baseline, rows)]
 
+    def own_answers(self) -> list[Answer]:
+        if not self.methods:
+            return self.models_answers(answers.finding(self.scores))
+        fixes = {
+            f"{each.method} with --uses {each.level}": {"method": each.method, "uses": each.level}
+            for each in self.methods
+        }
+        return self.methods_answers(answers.finding(self.baseline), fixes)
+
 
 def audit_verdict(scores: SearchScores) -> str:
     skewed = [name for name, part in scores.by_attribute.items() if part.skewed]
@@ -80,7 +105,3 @@ def audit_verdict(scores: SearchScores) -> str:
     )
     finding = f"are skewed by {' and '.join(skewed)}" if skewed else "show no skew that stands out from chance"
     return f"The top {scores.k} results {finding}: {figures}{small_group_caution(smallest_group(scores))}."
-
-
-def smallest_group(scores: SearchScores) -> int:
-    return min(count for part in scores.by_attribute.values() for count in part.pool.values() if count)
