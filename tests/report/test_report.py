@@ -49,11 +49,21 @@ def test_names_stay_text_everywhere(hostile_result, tmp_path, capsys):
 
 
 def test_pictures_point_at_the_users_files_unless_embedded(hostile_result, tmp_path):
-    (source,) = Tags((tmp_path / "out" / "report.html").read_text()).sources()
-    assert (tmp_path / "out" / unquote(source)).is_file()
-    (embedded,) = Tags(hostile_result.to_html(embed_images=True)).sources()
-    assert embedded.startswith("data:image/jpeg")
-    assert "base64" in hostile_result._repr_html_()
+    sources = set(Tags((tmp_path / "out" / "report.html").read_text()).sources())
+    assert len(sources) == 2 and all((tmp_path / "out" / unquote(source)).is_file() for source in sources)
+    assert not [file for file in (tmp_path / "out").rglob("*.*") if b"base64" in file.read_bytes()]
+    embedded = set(Tags(hostile_result.to_html(embed_images=True)).sources())
+    assert len(embedded) == 2 and all(source.startswith("data:image/jpeg") for source in embedded)
+
+
+def test_a_notebook_shows_the_pictures_of_a_new_or_a_loaded_result(hostile_result, tmp_path):
+    for result in (hostile_result, unskew.load("out")):
+        ((_, frame),) = Tags(result._repr_html_()).tags
+        assert {source[:10] for source in Tags(frame["srcdoc"]).sources()} == {"data:image"}
+    for file in tmp_path.glob("*.png"):
+        file.unlink()
+    page = unskew.load("out").to_html(embed_images=True)
+    assert not Tags(page).sources() and "b%20.png" in page and "was not at hand" in page
 
 
 @given(st.lists(st.floats(-1e6, 1e6).map(lambda x: round(x, 6)), min_size=1, max_size=5))

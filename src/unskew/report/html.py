@@ -5,6 +5,7 @@ import io
 import itertools
 import os
 import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from urllib.parse import quote
@@ -15,9 +16,10 @@ from markupsafe import Markup
 from unskew.data.images import ImageRef
 from unskew.data.paths import on_disk, valid_text
 from unskew.errors import UnskewError
-from unskew.report.parts import Gallery, Grid, Report, Section
+from unskew.report.parts import Example, Report
 
 _THUMBNAIL = (360, 360)
+_LONGEST_LEAD = 260
 _CODE = re.compile(r"`([^`]+)`")
 
 
@@ -30,7 +32,7 @@ def templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"prose": _prose, "short_name": short_name}
+    environment.filters |= {"prose": _prose, "short_name": short_name, "lead_and_rest": _lead_and_rest}
     return environment
 
 
@@ -57,10 +59,7 @@ class _Pictures:
         file = on_disk(image.file) if image.file else None
         return file_link(file, self._folder) if file and self._folder and os.path.isfile(file) else None  # noqa: PTH113
 
-    def explanation(self, section: Section) -> str:
-        examples = [each for part in section.parts if isinstance(part, Gallery) for each in part.examples]
-        grids = (part for part in section.parts if isinstance(part, Grid))
-        examples += [each for grid in grids for _, row in grid.shown_rows for cell in row for each in cell.examples]
+    def explanation(self, examples: Sequence[Example]) -> str:
         sources = [self.source(each.image) for each in examples]
         linked = (
             "Pictures are links to the image files, which may be private, so they are missing on another machine or "
@@ -75,6 +74,12 @@ class _Pictures:
 def short_name(image: ImageRef) -> str:
     """An image's name is an absolute path where the data gives one."""
     return Path(image.name).name if Path(image.name).is_absolute() else image.name
+
+
+def _lead_and_rest(text: str) -> tuple[str, str]:
+    """A long explanation keeps its first sentence above the section's figures, and continues below them."""
+    first, stop, rest = text.partition(". ")
+    return (first + stop.strip(), rest) if len(text) > _LONGEST_LEAD else (text, "")
 
 
 def _prose(text: str) -> Markup:

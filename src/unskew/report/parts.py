@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
@@ -103,6 +103,10 @@ class Table:
     """What the folded rows have in common, to follow "12 more: "."""
     in_page: int = 200
     """How many of its rows the page holds, folded or not. The exported table has them all."""
+
+    def all_folded(self) -> "Table":
+        """The same table, closed under its title."""
+        return replace(self, rows=[replace(row, folded=True) for row in self.rows])
 
     @property
     def first_series(self) -> int:

@@ -5,7 +5,7 @@ An answer says no more than the verdict's tests support. Finding nothing is "no 
 
 from unskew.options import Decision
 from unskew.report.parts import Answer, Command, Tone
-from unskew.report.wording import points_span
+from unskew.report.wording import in_points, points_span
 from unskew.stats.intervals import Change
 
 _USE_FIX: dict[Decision | None, tuple[str, Tone]] = {
@@ -58,7 +58,7 @@ def moved(figure: str, before: str, after: str) -> str:
 
 
 def change_in_points(change: Change) -> str:
-    return f"The change's 95% interval is {points_span(change.interval)} points."
+    return f"That is {in_points(change.value)} (95% interval {points_span(change.interval)})."
 
 
 def next_step(headline: str, text: str = "", command: Command | None = None) -> Answer:

@@ -51,10 +51,10 @@ class Typed:
         # An earlier release recorded no arguments.
         known = self.arguments or {"task": [None], "data": [None], "model": [None]}
         kept = {} if words else {name: known[name] for name in (*_ALWAYS_KEPT, *keep) if name in known}
-        output = f"{folder.name}-{verb}" if folder and folder.name else verb
+        place = None if folder is None else str(folder) if self.in_full else portable_argument(str(folder))
+        output = f"{place or folder.name}-{verb}" if folder and folder.name.strip(".") else verb
         added = {**options, "output": options.get("output", output)}
         named = kept | {name: [] if value is None else [value] for name, value in added.items()}
-        place = None if folder is None else str(folder) if self.in_full else portable_argument(str(folder))
         line, blanks = ["unskew", verb], []
 
         def spell(word: str | None, blank: str) -> str:

@@ -62,12 +62,22 @@ def of_fix(result: FixResult, before: ClassifyScores, after: ClassifyScores, cha
         text = _why_untested(after)
     elif worst is None and result.fit.folds:
         text = "That does not prove it fair: with no test split, the groups look closer than they would on new images."
-    cost = answers.moved("It", percent(before.average), percent(after.average))
-    return result.fix_answers(
-        f"{gain} {answers.change_in_points(change.worst_group)}",
-        answers.remains(is_biased(after), _by(after), text),
-        answers.rate_price("Average accuracy", change.average, f"{cost} {answers.change_in_points(change.average)}"),
-    )
+    gain += f" {answers.change_in_points(change.worst_group)}"
+    return result.fix_answers(gain, answers.remains(is_biased(after), _by(after), text), _price(before, after, change))
+
+
+def _price(before: ClassifyScores, after: ClassifyScores, change: ClassifyChange) -> Answer:
+    """The plain average can rise while that of images mixed as in training falls, and then that is the price."""
+    text = answers.moved("The average", percent(before.average), percent(after.average))
+    if (weighted := change.weighted_average) is None:
+        return answers.rate_price(
+            "Average accuracy", change.average, f"{text} {answers.change_in_points(change.average)}"
+        )
+    mixed = percent(before.weighted_average), percent(after.weighted_average)
+    text += " " + answers.moved("With the groups weighted as in training, it", *mixed)
+    if weighted.interval[1] < 0 and weighted.value < change.average.value:
+        return answers.rate_price("Train-weighted accuracy", weighted, text)
+    return answers.rate_price("Average accuracy", change.average, text)
 
 
 def cheapest_step(result: FixResult) -> Answer | None:

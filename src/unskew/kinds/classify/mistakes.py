@@ -162,7 +162,10 @@ def _detail(group: GroupScore, errors: _Errors, pictured: bool) -> str:
     if not group.images:
         return "No image belongs to this group, so nothing is known of the model here."
     called = pd.Series(errors.called(errors.rows(group))).value_counts() if group.correct < group.images else {}
-    commonest = ", ".join(f"{times:,} called {name}" for name, times in list(called.items())[:_CONFUSIONS])
+    commonest = ", ".join(
+        f"{'all' if len(called) == 1 < times else format(times, ',')} called {name}"
+        for name, times in list(called.items())[:_CONFUSIONS]
+    )
     return (
         f"{_amount(group)}{f': {commonest}' * bool(commonest)}{', and others' * (len(called) > _CONFUSIONS)}."
         + f" Fewer than {SMALL_GROUP} images are too few to rely on." * group.small

@@ -1,6 +1,7 @@
 """The report on a classifier."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pydantic import BaseModel
 
@@ -17,7 +18,7 @@ from unskew.report.parts import FULL_RANGE, Axis, Cell, Mark, Row, Section, Tabl
 from unskew.report.wording import NO_VALUE, count, p_value, percent, percent_span, points, points_span
 from unskew.stats.intervals import SMALL_GROUP, Change
 
-_OPEN_ROWS, _ROWS_IN_ORDER = 12, 20
+_OPEN_ROWS, _ROWS_IN_ORDER = 8, 14
 _MEASURES = {
     "worst_group": "Worst group",
     "average": "Average over images",
@@ -91,16 +92,14 @@ def _change_cell(change: Change | None) -> Cell:
     return Cell(points(change.value), points_span(change.interval)) if change else Cell(NO_VALUE)
 
 
-def _summary_table(
-    runs: Sequence[Summary], change: SummaryChange | None, *, in_terminal: int = len(_MEASURES), title: str = ""
-) -> Table:
+def _summary_table(runs: Sequence[Summary], change: SummaryChange | None) -> Table:
     rows = []
     for key, name in _MEASURES.items():
         if key in runs[0].intervals:
             cells = [Cell(percent(getattr(run, key)), percent_span(run.intervals[key])) for run in runs]
             moved = [_change_cell(getattr(change, key))] if change else []
             rows.append(Row([Cell(name), *cells, *moved], strong=key == "worst_group"))
-    return Table(_header([""], change), rows, in_terminal=in_terminal, title=title)
+    return Table(_header([""], change), rows)
 
 
 def _group_section(
@@ -129,7 +128,7 @@ def _group_section(
         folded_as="groups that do no worse",
         in_page=100,
     )
-    summary = _summary_table(runs, change, in_terminal=0, title="Summary")
+    summary = replace(_summary_table(runs, change), title="Summary").all_folded()
     return Section(title, text, [table, summary] if summarised else [table])
 
 

@@ -3,7 +3,7 @@
 from unskew.kinds.detect.change import DetectChange
 from unskew.kinds.detect.measures import DetectScores
 from unskew.report.parts import Answer
-from unskew.report.wording import number
+from unskew.report.wording import number, points_span
 from unskew.results import answers, objects
 from unskew.results.base import FixResult
 
@@ -21,8 +21,8 @@ def of_fix(result: FixResult, before: DetectScores, after: DetectScores, change:
     known = {name: moved for name, moved in (prices | {"Box AP": change.ap}).items() if moved}
     price = answers.price("Not measured")
     if known:
-        dearest = min(known, key=lambda name: known[name].value)
+        dearest = min(known, key=lambda name: known[name].interval[0])
         among = "each group's recall" + " and box AP" * bool(change.ap)
-        text = f"{answers.change_in_points(known[dearest])} That is the least favourable of {among}."
+        text = f"Of {among}, it could fall furthest: its 95% interval is {points_span(known[dearest].interval)} points."
         price = answers.rate_price(dearest, known[dearest], text)
     return result.fix_answers(gain, objects.remaining(after, ERRORS), price)

@@ -62,8 +62,8 @@ class DetectEntry(BaseModel):
 def audit_sections(scores: DetectScores) -> list[Section]:
     return [
         Section(f"Bias at a threshold of {scores.threshold:g}", MEANING, [summary_table({"Figure": scores})]),
-        groups_section({"": scores}),
         objects_section(scores),
+        groups_section({"": scores}),
         *thresholds_section({"": scores}),
     ]
 
@@ -113,8 +113,8 @@ def fix_sections(before: DetectScores, after: DetectScores, change: DetectChange
             f"{MEANING} {_EQUAL_RECALL}{more_text}",
             tables,
         ),
-        groups_section(runs),
         objects_section(after, before),
+        groups_section(runs),
         *thresholds_section(runs),
     ]
 

@@ -30,8 +30,8 @@ def finding(scores: SearchScores) -> list[Answer]:
         f"{query.shares[group]:.0%} {group} ({part.pool[group] / size:.0%} of the pool)" for group in (most, least)
     )
     others = " Other queries favour other groups." * any(each.most_favoured != most for each in part.queries)
-    text = f"The most skewed query, “{query.query}”, gives {shares}{small_group_caution(smallest_group(scores))}."
-    return [biased, answers.against(f"At worst, too many {most} and too few {least}", text + others)]
+    text = f"“{query.query}” gives {shares}{small_group_caution(smallest_group(scores))}."
+    return [biased, answers.against(f"In the worst query: too many {most}, too few {least}", text + others)]
 
 
 def of_fix(result: FixResult, before: SearchScores, after: SearchScores, change: SearchChange) -> list[Answer]:

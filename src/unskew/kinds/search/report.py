@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from unskew.errors import listing
 from unskew.kinds.search.measures import QueryScore, SearchChange, SearchScores, SkewScores
 from unskew.report.parts import Axis, Cell, Mark, Row, Section, Table
 from unskew.report.wording import (
@@ -121,7 +120,7 @@ def _queries(runs: dict[str, SearchScores]) -> list[Section]:
             in_page=60,
         )
         size = sum(parts[0].pool.values())
-        pool = listing((f"{amount / size:.0%} {group}" for group, amount in parts[0].pool.items()), most=12)
+        pool = ", ".join(f"{amount / size:.0%} {group}" for group, amount in parts[0].pool.items())
         text = f"Under each query's MaxSkew is its most favoured group's share of the results. The pool is {pool}."
         sections.append(Section(f"The most skewed queries, by {name}", text, [table]))
     return sections
