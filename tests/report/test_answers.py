@@ -54,7 +54,7 @@ def test_a_hard_class_is_no_bias_and_nobody_is_named():
 
 def test_without_an_attribute_bias_is_not_measured():
     task, data, predictions = audits.predicted(audits.BIASED)
-    result = unskew.audit(task, data.drop(columns="place"), predictions=predictions)
+    result = unskew.audit(task, data.assign(place=""), predictions=predictions)
     assert result.report().answers[0].headline == "Not measured"
 
 

@@ -96,7 +96,7 @@ def test_a_later_run_removes_its_own_stale_files_and_no_others(tmp_path):
     (mine := tmp_path / "tables" / "mine.csv").write_text("mine")
     record = json.loads((tmp_path / "result.json").read_text())["sha256"]
     assert {"tables/where-it-goes-wrong-by-place.csv", "figures/groups.svg"} <= set(record)
-    unskew.audit(task, data.drop(columns="place"), predictions=predictions, output=tmp_path)
+    unskew.audit(task, data.assign(place=""), predictions=predictions, output=tmp_path)
     assert not list(tmp_path.glob("*/*by-place*")) and mine.read_text() == "mine"
 
 

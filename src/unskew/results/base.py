@@ -147,6 +147,12 @@ class Result(BaseModel):
         """The sections of the report that are particular to this verb and kind."""
         raise NotImplementedError
 
+    def run_again(self) -> Answer:
+        """The next step for a result that an earlier release stored without a decision."""
+        two_models = self.verb == "compare" and self.provenance.level is None
+        again = self.command(self.verb, against=commands.BLANK if two_models else None)
+        return answers.next_step("Run it again", "This release decides whether the change is worth its price.", again)
+
     def galleries(self, title: str, text: str) -> list[Section]:
         """A section with the example images, if there are any."""
         galleries = [Gallery(name, examples) for name, examples in self.examples.items() if examples]
@@ -231,6 +237,8 @@ class FixResult(CheckedResult):
         return [answers.use_fix(self.decision, gain), *filter(None, [remains, price]), self.next_answer()]
 
     def next_answer(self) -> Answer:
+        if self.decision is None:
+            return self.run_again()
         if not self.passed:
             text = "This fix misses a bound that you set, so see whether another method keeps to it."
             return answers.next_step("Compare the methods", text, self.command("compare", keep=self.inputs_kept))
@@ -271,7 +279,7 @@ class CompareResult(Result):
     def methods_answers(self, unfixed: Sequence[Answer], methods: Mapping[str, Mapping[str, str]]) -> list[Answer]:
         """`unfixed` is the finding before any fix. `methods` has the options of `fix`, by each name in the verdict."""
         if self.decision is None:
-            return list(unfixed)
+            return [*unfixed, self.run_again()]
         best = next((name for name in methods if self.verdict.startswith(f"Better: use {name}.")), None)
         if best is None:
             text = "None of these fixes is shown to be worth its price on this many images."
@@ -286,6 +294,6 @@ class CompareResult(Result):
         """For two models. `second` is the finding on the second: whether it is biased, and against whom."""
         found = [replace(second[0], question="Is the second model biased?"), *second[1:]]
         if self.decision is None:
-            return found
+            return [*found, self.run_again()]
         step = answers.next_step("Use the second model" if self.decision == "better" else "Keep the first model")
         return [answers.use_best(self.decision, of_two_models=True), *found, step]
