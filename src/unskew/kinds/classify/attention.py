@@ -11,7 +11,6 @@ from unskew.kinds.classify.measures import ClassifyScores
 from unskew.kinds.classify.methods.base import Fit
 from unskew.kinds.classify.mistakes import beside_worst
 from unskew.kinds.classify.samples import Samples
-from unskew.report.html import short_name
 from unskew.report.parts import Example
 from unskew.tracing.grad_cam import grad_cams
 
@@ -49,10 +48,10 @@ def attention_maps(
         )
     found = grad_cams(embedder, samples.images.take(rows), directions.reshape(len(rows), 2 * len(columns), -1))
     return {
-        f"{short_name(image)} ({_groups_of(samples, row)})": [
+        image.name: [
             Example(
                 image,
-                f"{task.values(column)[labels.columns[column][row]]}, {when}",
+                f"{_value(samples, row, column if words is not None else None)}, {when}",
                 heat=maps["maps"][2 * c + w],
                 region=tuple(maps["region"]),
             )
@@ -64,6 +63,7 @@ def attention_maps(
     }
 
 
-def _groups_of(samples: Samples, row: int) -> str:
-    columns = samples.labels.columns.items()
+def _value(samples: Samples, row: int, column: str | None) -> str:
+    """An image's value in one column, or in all."""
+    columns = [(name, values) for name, values in samples.labels.columns.items() if column in (name, None)]
     return ", ".join(samples.labels.names[name][values[row]] for name, values in columns if values[row] >= 0)

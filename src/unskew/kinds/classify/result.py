@@ -9,6 +9,7 @@ from unskew.kinds.classify import answers, report
 from unskew.kinds.classify.discovery import Proposal
 from unskew.kinds.classify.measures import ClassifyChange, ClassifyScores, Summary
 from unskew.kinds.classify.mistakes import mistake_sections
+from unskew.report.html import short_name
 from unskew.report.parts import Answer, Example, Gallery, Section
 from unskew.report.wording import percent, percent_span, small_group_caution
 from unskew.results.base import AuditResult, CompareResult, FixResult
@@ -44,7 +45,7 @@ class ClassifyFix(FixResult):
     inputs_kept = "labels", "teacher"
 
     def own_sections(self) -> list[Section]:
-        maps = [Gallery(name, examples) for name, examples in self.attention.items()]
+        maps = [Gallery(short_name(examples[0].image), examples) for examples in self.attention.values()]
         attention = [Section("Where the model looks", report.ATTENTION, maps, folded=True)] * bool(maps)
         if self.baseline is None or self.scores is None:
             return [fit_section(self.fit)]
