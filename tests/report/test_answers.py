@@ -14,7 +14,7 @@ import unskew
 from unskew.cli import app
 from unskew.kinds.classify import answers
 from unskew.kinds.classify import fix as classify_fix
-from unskew.results.commands import Typed
+from unskew.results.commands import BLANK, Typed
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -114,3 +114,22 @@ def test_a_stored_result_answers_in_line_with_its_verdict_and_exports_numbers(fo
     for name, table in result.tables.items():
         texts = table.iloc[:, 1:].select_dtypes(exclude="number").filter(regex="(?<!note)$")
         assert not [cell for cell in texts.to_numpy().ravel() if cell.lstrip("+-")[:1].isdigit()], name
+
+
+def test_a_comparison_of_files_names_the_one_to_use_and_offers_no_fix():
+    task, data, old = audits.predicted(audits.BIASED)
+    files = {"old": old, "same": old, "new": audits.predicted(audits.FAIR)[2]}
+    found = unskew.compare(task, data, predictions=files).report().answers
+    assert [(answer.question, answer.headline) for answer in found] == [
+        ("Is any better than old?", "Yes: new"),
+        ("Is new biased?", "No clear bias by place"),
+        ("Against whom?", "No group can be named"),
+        ("What do I do next?", "Use new"),
+    ]
+
+
+def test_embeddings_stay_with_their_data():
+    typed = Typed({"task": ["t"], "data": ["d.csv"], "embeddings": ["e.npy"]})
+    assert typed.command("fix", (), (), {}, None).line == "unskew fix t --data d.csv --embeddings e.npy -o fix"
+    assert typed.command("audit", (), (), {"data": BLANK}, None).blanks == ["DATA", "EMBEDDINGS"]
+    assert "embeddings" not in typed.command("trace", (), (), {}, None).line

@@ -70,11 +70,10 @@ def use_fix(decision: Decision | None, text: str = "") -> Answer:
     return Answer("Should I use this fix?", headline, text, tone)
 
 
-def use_best(decision: Decision, best: str = "", text: str = "", *, of_two_models: bool = False) -> Answer:
+def use_best(decision: Decision, best: str = "", text: str = "") -> Answer:
     """The decision of a comparison. `best` is named only if it is clearly better."""
     headline, tone = _USE_BEST[decision]
-    question = "Is the second model better?" if of_two_models else "Does a fix help?"
-    return Answer(question, f"{headline}: {best}" if best and decision == "better" else headline, text, tone)
+    return Answer("Does a fix help?", f"{headline}: {best}" if best and decision == "better" else headline, text, tone)
 
 
 def _finding(question: str, found: bool | None, by: str, text: str) -> Answer:

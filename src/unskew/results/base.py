@@ -1,7 +1,7 @@
 """What every result has: provenance, notes, a table of samples, and a folder to be saved in."""
 
 import html
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -198,7 +198,7 @@ class AuditResult(CheckedResult):
 
     def next_answer(self, biased: bool | None) -> Answer:
         """The step that follows a finding. `biased` is None where it could not be measured."""
-        keep, given = ["embeddings", *self.inputs_kept], self.provenance.arguments
+        keep, given = self.inputs_kept, self.provenance.arguments
         if biased or (biased is False and not self.passed):
             if self.provenance.method:
                 text = "This model is a fix already, so start again from its base model."
@@ -212,8 +212,8 @@ class AuditResult(CheckedResult):
         if biased is False and "limit" in given:
             whole = self.command("audit", keep=[*keep, "predictions", "split"])
             return answers.next_step("Audit all the images", "This was a sample of them.", whole)
-        others = dict.fromkeys(["data", *({"embeddings", "predictions"} & set(given))], commands.BLANK)
-        again = self.command("audit", keep=self.inputs_kept, **dict(sorted(others.items())))
+        others = dict.fromkeys(["data", *["predictions"] * ("predictions" in given)], commands.BLANK)
+        again = self.command("audit", keep=self.inputs_kept, **others)
         if biased is None:
             return answers.next_step("Audit images that are labelled with their groups", command=again)
         return answers.next_step("No fix is called for yet", "To rule out smaller gaps, audit more images.", again)
@@ -245,7 +245,7 @@ class FixResult(CheckedResult):
         if self.decision == "better":
             return answers.next_step("Apply it to new images", command=self.use_command())
         if self.decision == "untested":
-            test = self.command("audit", model=commands.THIS_FOLDER, data=commands.BLANK, read=None)
+            test = self.command("audit", model=commands.THIS_FOLDER, data=commands.BLANK)
             return answers.next_step("Test it on labelled images", "They must be ones that the fit did not see.", test)
         text = "Keep the unfixed model for now."
         return answers.next_step("Compare the methods", text, self.command("compare", keep=self.inputs_kept))
@@ -280,7 +280,7 @@ class CompareResult(Result):
         """`unfixed` is the finding before any fix. `methods` has the options of `fix`, by each name in the verdict."""
         if self.decision is None:
             return [*unfixed, self.run_again()]
-        best = next((name for name in methods if self.verdict.startswith(f"Better: use {name}.")), None)
+        best = self._chosen(methods)
         if best is None:
             text = "None of these fixes is shown to be worth its price on this many images."
             more = self.command("compare", keep=self.inputs_kept, data=commands.BLANK)
@@ -290,10 +290,20 @@ class CompareResult(Result):
             step = answers.next_step("Make that fix", "A comparison saves no model.", fix)
         return [*unfixed, answers.use_best(self.decision, best or ""), step]
 
-    def models_answers(self, second: Sequence[Answer]) -> list[Answer]:
-        """For two models. `second` is the finding on the second: whether it is biased, and against whom."""
-        found = [replace(second[0], question="Is the second model biased?"), *second[1:]]
+    def models_answers(self, first: str, others: Mapping[str, Sequence[Answer]]) -> list[Answer]:
+        """For models or files of predictions. `others` has each one's finding: whether it is biased, against whom."""
+        best, two = self._chosen(others), len(others) == 1
+        found = []
+        if two or best:
+            biased, *against = others[best or next(iter(others))]
+            found = [replace(biased, question=f"Is {'the second model' if two else best} biased?"), *against]
         if self.decision is None:
             return [*found, self.run_again()]
-        step = answers.next_step("Use the second model" if self.decision == "better" else "Keep the first model")
-        return [answers.use_best(self.decision, of_two_models=True), *found, step]
+        question = "Is the second model better?" if two else f"Is any better than {first}?"
+        decided = replace(answers.use_best(self.decision, best or ""), question=question)
+        use = f"Use {best or 'the second model'}" if self.decision == "better" else "Keep the first model"
+        return [decided, *found, answers.next_step(use)]
+
+    def _chosen(self, names: Iterable[str]) -> str | None:
+        """The one that the verdict says to use, which need not be the one that gains most."""
+        return next((name for name in names if self.verdict.startswith(f"Better: use {name}. ")), None)

@@ -14,7 +14,7 @@ from unskew.results.portable import portable_argument
 THIS_FOLDER, BLANK = "\0folder", "\0blank"
 """Values that no argument can have."""
 
-_ALWAYS_KEPT = "data", "model", "read"
+_ALWAYS_KEPT = "data", "embeddings", "model", "read"
 _RECORDED = "task", *_ALWAYS_KEPT, "against", "split", "limit", "seed"
 _USUAL = {"split": "test", "seed": 0}
 # An address may hold a key or the name of a private host.
@@ -32,7 +32,7 @@ class Typed:
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Typed":
         """`given` is a verb's arguments by name, with the kind's own under "options"."""
-        named = {name: given.get(name) for name in (*_RECORDED, "embeddings")} | dict(given.get("options", {}))
+        named = {name: given.get(name) for name in _RECORDED} | dict(given.get("options", {}))
         words = {name: _words(value) for name, value in named.items() if value is not None}
         return cls({name: each for name, each in words.items() if each and each != _words(_USUAL.get(name, ()))})
 
@@ -53,6 +53,10 @@ class Typed:
         kept = {} if words else {name: known[name] for name in (*_ALWAYS_KEPT, *keep) if name in known}
         place = None if folder is None else str(folder) if self.in_full else portable_argument(str(folder))
         output = f"{place or folder.name}-{verb}" if folder and folder.name.strip(".") else verb
+        if verb == "trace":  # it needs the images themselves
+            kept.pop("embeddings", None)
+        elif "embeddings" in kept and BLANK in (options.get("data"), options.get("model")):
+            kept["embeddings"] = [None]
         added = {**options, "output": options.get("output", output)}
         named = kept | {name: [] if value is None else [value] for name, value in added.items()}
         line, blanks = ["unskew", verb], []

@@ -12,11 +12,11 @@ from unskew.results.commands import BLANK
 from unskew.stats.intervals import ALPHA
 
 # What a fix's verdict names as its cheapest next step, and the verb and options that take that step.
-_STEPS: dict[str, tuple[str, str, dict[str, str]]] = {
+_STEPS: dict[str, tuple[str, str, dict[str, str | None]]] = {
     "try the default method": ("Try the default method", "fix", {}),
     "--uses unlabelled": ("Add images, which need no labels", "fix", {"uses": "unlabelled"}),
     "the smallest groups": ("Add labelled images of the smallest groups", "fix", {"data": BLANK}),
-    "--teacher": ("Add a stronger model as a teacher", "fix", {"teacher": BLANK}),
+    "--teacher": ("Add a stronger model as a teacher", "fix", {"teacher": BLANK, "embeddings": None}),
     "`unskew pick`": ("Label forty images", "pick", {"count": "40", "output": "picked.csv"}),
 }
 
@@ -85,9 +85,8 @@ def cheapest_step(result: FixResult) -> Answer | None:
     advice = result.verdict.partition("The cheapest next step")[2]
     for phrase, (headline, verb, options) in _STEPS.items():
         if phrase in advice:
-            keep = ["labels", "teacher", *["embeddings"] * (verb == "fix")]
-            blank = {} if "data" in result.provenance.arguments else {"data": BLANK}
-            command = result.command(verb, keep=keep, **blank | options)
+            blank: dict[str, str | None] = {} if "data" in result.provenance.arguments else {"data": BLANK}
+            command = result.command(verb, keep=result.inputs_kept, **blank | options)
             return answers.next_step(headline, "Keep the unfixed model for now.", command)
     return None
 

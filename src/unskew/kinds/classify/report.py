@@ -194,7 +194,7 @@ def comparison_sections(entries: Sequence[ClassifyEntry]) -> list[Section]:
             if entry.level == level
         ]
         if rows:
-            title = "The two models" if level is None and len(rows) > 1 else title
+            title = f"The {'two ' * (len(rows) == 2)}models" if level is None and len(rows) > 1 else title
             text = (
                 ""
                 if sections

@@ -84,7 +84,7 @@ class ClassifyComparison(CompareResult):
         }
         if fixes:
             return self.methods_answers(answers.finding(first.scores), fixes)
-        return self.models_answers(answers.finding(others[0].scores)) if len(others) == 1 else super().own_answers()
+        return self.models_answers(first.method, {each.method: answers.finding(each.scores) for each in others})
 
 
 def audit_verdict(scores: ClassifyScores) -> str:

@@ -1,30 +1,27 @@
 """Auditing a detector, or detections made elsewhere."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from unskew.data.dataset import Dataset
-from unskew.data.paths import user_path
-from unskew.errors import UnskewError
-from unskew.kinds.detect.detections import read_detections
 from unskew.kinds.detect.model import DetectSubject
 from unskew.kinds.detect.object_groups import object_groups
+from unskew.kinds.detect.predictions import OMITTED, ids_as_digests, require_threshold, score_predictions
 from unskew.kinds.detect.result import DetectAudit, audit_verdict
 from unskew.kinds.detect.samples import Scenes, read_groups
-from unskew.kinds.detect.scoring import Scored, with_peaks
+from unskew.kinds.detect.scoring import Scored
 from unskew.kinds.detect.task import DetectTask
 from unskew.workflow.copies import copies_note
+from unskew.workflow.prediction_files import Predictions, as_predictions, origin_of
 from unskew.workflow.provenance import provenance
 from unskew.workflow.run import Run
 
 
 def audit(task: DetectTask, dataset: Dataset, run: Run) -> DetectAudit:
     if (source := run.options.get("predictions")) is not None:
-        return _audit_predictions(task, dataset, source if isinstance(source, pd.DataFrame) else user_path(source), run)
+        return _audit_predictions(task, dataset, as_predictions(source), run)
     scenes = Scenes.select(task, dataset, run)
     parts = _parts(scenes, dataset, run)
     true_boxes = [boxes for part in parts for boxes in part.true_boxes(part.upright)]
@@ -48,24 +45,12 @@ def audit(task: DetectTask, dataset: Dataset, run: Run) -> DetectAudit:
     return DetectAudit(provenance=source, **fields)
 
 
-def _audit_predictions(task: DetectTask, dataset: Dataset, source: pd.DataFrame | Path, run: Run) -> DetectAudit:
-    if task.threshold is None:
-        raise UnskewError("Predictions made elsewhere have no default threshold. Set threshold in the task.")
+def _audit_predictions(task: DetectTask, dataset: Dataset, source: Predictions, run: Run) -> DetectAudit:
+    require_threshold(task)
     scenes = Scenes.select(task, dataset, run)
-    rows = pd.Index(np.concatenate([part.rows.table.frame.index for part in _parts(scenes, dataset, run)]))
-    read = read_detections(
-        source, dataset, dataset.table.frame.index.get_indexer(rows), task, list(scenes.objects.index)
-    )
-    found = [with_peaks(each, len(scenes.objects.names)) for each in read.found]
-    detections, ungrouped = found[: len(scenes.rows)], found[len(scenes.rows) :]
-    scored = Scored(scenes, detections, scenes.true_boxes(read.scenes), task.threshold, run.seed, ungrouped)
-    names = [str(scene.id).encode() for scene in scenes.rows.scenes or ()]
-    notes = ["Recall, AP and the figures at other thresholds are too low if the file omits low-scoring detections."]
-    if silent := sum(not len(found["scores"]) for found in detections):
-        notes.append(f"The file has no detection for {silent:,} of the images, which count as finding nothing.")
-    model = f"predictions from {'a DataFrame' if isinstance(source, pd.DataFrame) else source}"
-    origin = provenance(task, run, None, model=model, **scenes.provenance(names))
-    return DetectAudit(provenance=origin, **_fields(scored, notes))
+    scored, notes = score_predictions(source, _parts(scenes, dataset, run), dataset, run.seed)
+    origin = provenance(task, run, None, model=origin_of(source), **scenes.provenance(ids_as_digests(scenes)))
+    return DetectAudit(provenance=origin, **_fields(scored, [OMITTED, *notes]))
 
 
 def _parts(scenes: Scenes, dataset: Dataset, run: Run) -> list[Scenes]:

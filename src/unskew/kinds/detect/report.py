@@ -157,5 +157,5 @@ def _methods_section(entries: list[DetectEntry], first_model: str | None) -> Sec
         header, rows = ["Model", *header[1:-1]], [replace(row, cells=row.cells[:-1]) for row in rows]
     elif worded:
         text += " Each decision is against the unfixed model with the task's own prompt."
-    title = "The two models" if first_model else f"Methods with {prompt}"
+    title = f"The {'two ' * (len(rows) == 2)}models" if first_model else f"Methods with {prompt}"
     return Section(title, text, [Table(header, rows, stacked=True), *charts])

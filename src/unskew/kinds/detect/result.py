@@ -71,7 +71,8 @@ class DetectComparison(CompareResult):
 
     def own_answers(self) -> list[Answer]:
         if self.first_model:
-            return self.models_answers(objects.finding(self.methods[0].scores, answers.ERRORS))
+            others = {entry.method: objects.finding(entry.scores, answers.ERRORS) for entry in self.methods}
+            return self.models_answers(self.first_model, others)
         # A method that brings group words has another baseline, which is the user's only if all methods have them.
         unfixed = min(self.methods, key=lambda entry: entry.group_words).baseline
         fixes = {entry.method: {"method": entry.method} for entry in self.methods}

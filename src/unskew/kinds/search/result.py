@@ -88,7 +88,7 @@ class SearchComparison(CompareResult):
 
     def own_answers(self) -> list[Answer]:
         if not self.methods:
-            return self.models_answers(answers.finding(self.scores))
+            return self.models_answers("the first", {"the second model": answers.finding(self.scores)})
         fixes = {
             f"{each.method} with --uses {each.level}": {"method": each.method, "uses": each.level}
             for each in self.methods
