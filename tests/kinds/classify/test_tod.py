@@ -13,7 +13,7 @@ import torch.nn.functional as F
 import unskew
 from unskew import load_task
 from unskew.engine.embedding import Embedder
-from unskew.kinds.classify.methods.texts import balanced_texts, combinations, group_phrases, group_prompt
+from unskew.kinds.classify.methods.texts import balanced_texts, combinations, group_phrases, group_prompt, matched_texts
 from unskew.kinds.classify.methods.tod import Tod
 from unskew.models.encoders import find_encoder
 from unskew.options import Hardware
@@ -41,6 +41,17 @@ def test_texts_are_balanced_and_labelled_by_their_parts(details):
             assert parts & set(task.descriptions(column)[value])
     assert group_prompt("a {}.", group_phrases(task)[-3]) == "a guinea pig, big, yard."
     assert made.texts == balanced_texts(task, 120, 2, seed=0).texts != balanced_texts(task, 120, 2, seed=1).texts
+
+
+@pytest.mark.parametrize("count", [8, 24, 300])
+def test_matched_texts_use_every_description_and_differ_only_where_the_groups_do(count):
+    columns = {"pet": {name: [f"{name}{n}" for n in range(6)] for name in ("cat", "dog")}}
+    columns["room"] = {name: [f"{name}{n}" for n in range(3)] for name in ("hall", "yard")}
+    made = matched_texts(load_task({"target": "pet", "columns": columns}), count, 0, seed=0)
+    cat_hall, cat_yard, dog_hall, _ = np.array([text[:-1].split(", ") for text in made.texts]).reshape(4, -1, 2)
+    assert len(set(made.texts)) == min(count, 72) and len({*cat_hall[:, 0]}) == min(count // 4, 6)
+    assert (cat_hall[:, 0] == cat_yard[:, 0]).all() and (cat_hall[:, 1] == dog_hall[:, 1]).all()
+    assert made.class_descriptions == [text.partition(",")[0] for text in made.texts]
 
 
 class NoImages:

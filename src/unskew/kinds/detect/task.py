@@ -35,8 +35,8 @@ class DetectTask(BaseTask):
     require_mask: bool = False
     neutral_word: Text = "person"
     group_words: GroupWords = "none"
-    prompt: Text = "a photo of a {object}"
-    group_prompt: Text = "a {person} with a {object}"
+    prompt: Text = "a photo of a {}"
+    group_prompt: Text = "a {person} with a {}"
     ap_on_all_images: bool = False
     """Also run the images that have no group, so that AP can be compared with a published figure."""
     word_pairs: list[tuple[Text, Text]] = []

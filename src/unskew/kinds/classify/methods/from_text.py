@@ -14,11 +14,13 @@ from unskew.engine.embedding import Embeddings
 from unskew.errors import UnskewError
 from unskew.kinds.classify.classifier import Classifier
 from unskew.kinds.classify.methods.base import zero_shot
-from unskew.kinds.classify.methods.texts import balanced_texts, combinations, embed_groups, group_phrases, group_prompt
+from unskew.kinds.classify.methods.texts import combinations, embed_groups, group_phrases, group_prompt, matched_texts
 from unskew.kinds.classify.task import ClassifyTask
 
 _MOST_GROUPS = 5000
-_TEXTS, _TEXTS_PER_GROUP, _DETAILS_PER_TEXT = 600, 8, 3
+_TEXTS, _TEXTS_PER_GROUP, _DETAILS_PER_TEXT = 300, 8, 3
+# An attribute value's own descriptions count only by their mean, which this many give well enough.
+_MOST_FOR_A_VALUE = 16
 # With this many descriptions of each class, the weights below count by half.
 _HALF_TRUSTED = 5.5
 # Beside the class's own prompt: its descriptions, its groups' prompts, and texts that join it to attribute values.
@@ -55,11 +57,10 @@ class FromText:
                 f"The task's columns make {len(groups):,} groups, and this method takes {_MOST_GROUPS:,}. Remove an "
                 "attribute, or use --method orth-cali or dfr-up."
             )
-        made = balanced_texts(task, max(_TEXTS, _TEXTS_PER_GROUP * len(groups)), _DETAILS_PER_TEXT, seed)
-        firsts = {pair: at for at, pair in enumerate(zip(made.groups.tolist(), made.texts, strict=True))}
-        kept, phrases = np.sort(list(firsts.values())), group_phrases(task)
-        row_group, joined = made.groups[kept], model.texts([made.texts[at] for at in kept], exact=False)
-        columns = [task.descriptions(column) for column in (task.target, *task.attributes)]
+        made = matched_texts(task, max(_TEXTS, _TEXTS_PER_GROUP * len(groups)), _DETAILS_PER_TEXT, seed)
+        row_group, joined, phrases = made.groups, model.texts(made.texts, exact=False), group_phrases(task)
+        columns = [task.descriptions(task.target)]
+        columns += [[_spread(value) for value in task.descriptions(column)] for column in task.attributes]
         descriptions = sorted({text for column in columns for value in column for text in value})
         in_photos = model.texts([f"A photo of {text.rstrip('. ')}." for text in descriptions], exact=False)
         described = dict(zip(descriptions, in_photos, strict=True))
@@ -89,7 +90,7 @@ class FromText:
         for value, column in zip(values, groups.T[1:], strict=True):
             centres += _VALUE_IN_CENTRE * (value - value.mean(axis=0))[column]
         nearest = _NEAREST_JOINED * joined
-        nearest += _NEAREST_DESCRIBED * np.array([described[made.class_descriptions[at]] for at in kept])
+        nearest += _NEAREST_DESCRIBED * np.array([described[text] for text in made.class_descriptions])
         rows = (of_class + trust * _GROUP * apart)[row_group] + trust * nearest
         rows /= 1 + trust * (_NEAREST_JOINED + _NEAREST_DESCRIBED)
         prompts = [group_prompt(task.templates[0], group) for group in phrases]
@@ -117,6 +118,12 @@ def between(sets: Sequence[Floats]) -> Floats:
     _, lengths, axes = np.linalg.svd(np.vstack([rows - rows.mean(axis=0) for rows in sets]), full_matrices=False)
     spanning: Floats = axes[lengths > max(1e-4 * lengths[0], 1e-6)]
     return spanning
+
+
+def _spread(texts: list[str]) -> list[str]:
+    """A few of a value's descriptions, from all along its list."""
+    count = min(len(texts), _MOST_FOR_A_VALUE)
+    return [texts[at * len(texts) // count] for at in range(count)]
 
 
 def _means(rows: Floats, owners: Ints) -> Floats:

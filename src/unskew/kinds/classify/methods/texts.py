@@ -1,8 +1,9 @@
 """Texts that stand in for images: as many for each group, labelled by how they were put together."""
 
 import itertools
+import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,8 +66,39 @@ def balanced_texts(task: ClassifyTask, count: int, details_per_text: int, seed: 
         for _ in range(each):
             parts = [rng.choice(column[value]) for column, value in zip(descriptions, group, strict=True)]
             class_descriptions.append(parts[0])
-            if details:
-                parts += [rng.choice(kind) for kind in rng.sample(details, min(details_per_text, len(details)))]
-                rng.shuffle(parts)
-            texts.append(", ".join(part.rstrip(". ") for part in parts) + ".")
+            texts.append(_joined(parts, details, details_per_text, rng))
     return GroupedTexts(texts, np.repeat(np.arange(len(groups)), each), class_descriptions)
+
+
+def matched_texts(task: ClassifyTask, count: int, details_per_text: int, seed: int) -> GroupedTexts:
+    """Up to about `count` texts as in `balanced_texts`, but with the descriptions dealt out in turn, not drawn.
+
+    Two groups' nth texts differ only where the groups do, so few texts give the difference between their means.
+    """
+    rng, groups = random.Random(seed), combinations(task)
+    columns = (task.descriptions(column) for column in (task.target, *task.attributes))
+    decks = [[rng.sample(value, len(value)) for value in column] for column in columns]
+    details, each = list(task.details.values()), max(1, round(count / len(groups)))
+    turns = [rng.random() for _ in range(each)]
+    made: dict[tuple[int, str], str] = {}
+    for number, group in enumerate(groups.tolist()):
+        own = [column[value] for column, value in zip(decks, group, strict=True)]
+        is_small = math.prod(map(len, own)) <= each
+        dealt = itertools.cycle(itertools.product(*own)) if is_small else _dealt(own)
+        for turn, parts in zip(turns, dealt, strict=False):
+            made[number, _joined(list(parts), details, details_per_text, random.Random(turn))] = parts[0]
+    return GroupedTexts([text for _, text in made], np.array([number for number, _ in made]), list(made.values()))
+
+
+def _dealt(decks: list[list[str]]) -> Iterator[tuple[str, ...]]:
+    """One text from each deck in turn. Where the combinations would start to repeat, each deck skips ahead."""
+    period = math.lcm(*map(len, decks))
+    for turn in itertools.count():
+        yield tuple(deck[(turn + column * (turn // period)) % len(deck)] for column, deck in enumerate(decks))
+
+
+def _joined(parts: list[str], details: list[list[str]], details_per_text: int, rng: random.Random) -> str:
+    if details:
+        parts = parts + [rng.choice(kind) for kind in rng.sample(details, min(details_per_text, len(details)))]
+        rng.shuffle(parts)
+    return ", ".join(part.rstrip(". ") for part in parts) + "."
