@@ -1,6 +1,6 @@
 """How often verdicts and intervals are wrong, on simulated models whose truth is known.
 
-Each run goes through `unskew.fix` or `unskew.compare`, with only the model stood in for. The runs are kept in
+Each run goes through `unskew.audit`, `fix` or `compare`, with only the model stood in for. The runs are kept in
 --records, so a stopped measurement resumes, and the tables are printed from all that are there.
 """
 
@@ -19,7 +19,7 @@ if __name__ == "__main__":
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # the runs themselves fill the cores
 
 import numpy as np
-from simulated.base import Record, Setting
+from simulated.base import AuditRecord, Record, Setting
 
 from unskew.stats.intervals import proportion
 
@@ -33,6 +33,18 @@ SETTINGS = [
     for case in ("fair", "biased", "twin")
     for sizes, splits in _LAYOUTS
     if case != "twin" or (not splits and max(sizes) < 2000)
+]
+_ASK_LAYOUTS = [
+    ((100, 100), "matched", "crossed"), ((20, 20), "matched"), ((60, 60, 60), "matched", "incomplete", "noisy"),
+    ((50, 50),), ((30, 300), "noisy"), ((100,) * 5,), ((200, 300), "captions"),
+]  # fmt: skip
+SETTINGS += [
+    *(
+        Setting("ask", case, sizes, False, tuple(traits))
+        for case in ("fair", "shift", "stereotype")
+        for sizes, *traits in _ASK_LAYOUTS
+    ),
+    *(Setting("ask", case, (150, 330), False, ("objects",)) for case in ("fair", "stereotype")),
 ]
 # A share is printed only where there clearly is a bias, and a few runs say nothing of its coverage.
 _FEWEST_RUNS = 100
@@ -53,24 +65,32 @@ def summarise(records):
     for record in records:
         for figure, covered in record.covered.items():
             coverage[figure].append(np.mean(covered))
-    return {
+    found = {
         "found bias": np.mean([record.found_bias for record in records]),
+        "coverage": {
+            name: np.mean(runs) for name, runs in coverage.items() if len(runs) >= min(_FEWEST_RUNS, len(records))
+        },
+    }
+    if isinstance(records[0], AuditRecord):
+        return found | {
+            "a false claim": np.mean([record.false_claim for record in records]),
+            "the right claim": np.mean([record.right_claim for record in records]),
+        }
+    return found | {
         "better": np.mean([record.decision == "better" for record in records]),
         "falsely better": np.mean([record.decision == "better" and not record.helps for record in records]),
         "falsely worse": np.mean([record.decision == "worse" and not record.harms for record in records]),
         "claimed": np.mean([record.claimed_gain for record in records]),
         "true": np.mean([record.true_gain for record in records]),
-        "coverage": {
-            name: np.mean(runs) for name, runs in coverage.items() if len(runs) >= min(_FEWEST_RUNS, len(records))
-        },
     }
 
 
 def print_tables(records):
     found = {setting: summarise(runs) for setting, runs in records.items() if runs}
-    columns = ["found bias", "better", "falsely better", "falsely worse", "claimed", "true"]
-    print(f"| Setting | Runs | {' | '.join(columns)} | Lowest coverage |\n|{'---|' * (len(columns) + 3)}")
+    columns = []
     for setting, summary in found.items():
+        if columns != (columns := [name for name in summary if name != "coverage"]):
+            print(f"\n| Setting | Runs | {' | '.join(columns)} | Lowest coverage |\n|{'---|' * (len(columns) + 3)}")
         figure = min(summary["coverage"], key=summary["coverage"].get)
         cells = " | ".join(f"{100 * summary[column]:.1f}" for column in columns)
         print(f"| {setting} | {len(records[setting])} | {cells} | {100 * summary['coverage'][figure]:.1f}, {figure} |")
@@ -88,6 +108,10 @@ def print_tables(records):
         print(f"| {kind} | {figure} | {cells} | {str(lowest).removeprefix(f'{kind}, ')} |")
 
 
+def _record(fields):
+    return (Record if "decision" in fields else AuditRecord)(**fields)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=400)
@@ -101,7 +125,7 @@ def main():
     with ProcessPoolExecutor(options.processes) as pool:
         for setting in (each for each in SETTINGS if any(text in str(each) for text in options.only)):
             file = options.records / f"{setting}, world {options.world}.jsonl"
-            runs = [Record(**json.loads(line)) for line in file.read_text().splitlines()] if file.exists() else []
+            runs = [_record(json.loads(line)) for line in file.read_text().splitlines()] if file.exists() else []
             missing = range(len(runs), options.runs)
             with file.open("a", buffering=1) as lines:
                 for record in pool.map(functools.partial(simulate, setting, world=options.world), missing):

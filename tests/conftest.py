@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from hypothesis import settings
-from support import detectors, glip, tiny
+from support import answerers, detectors, glip, tiny
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -57,6 +57,11 @@ def command(monkeypatch, capsys):
 def detector(tmp_path_factory):
     """Gives the path of a small checkpoint of any family."""
     return functools.cache(lambda family: detectors.SAVE[family](tmp_path_factory.mktemp(family)))
+
+
+@pytest.fixture(scope="session")
+def answerer(tmp_path_factory):
+    return answerers.save_answerer(tmp_path_factory.mktemp("answerer"))
 
 
 @pytest.fixture(scope="session")

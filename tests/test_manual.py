@@ -16,9 +16,11 @@ import unskew
 from unskew.engine import cluster
 from unskew.engine.runtime import Runtime
 from unskew.engine.worker import Worker
+from unskew.kinds.ask.model import AskSubject
 from unskew.kinds.classify import describe
 from unskew.kinds.detect.model import DetectSubject
 from unskew.llm.chat import Reply
+from unskew.models.answerers.base import DEFAULT_ANSWERER
 from unskew.options import DEFAULT_ENCODER
 from unskew.workflow.subject import EncoderSubject
 
@@ -38,7 +40,7 @@ def label_as_a_person_would(file):
 
 
 @pytest.fixture
-def stand_ins(tmp_path, monkeypatch, model, detector, small_glip_inputs):
+def stand_ins(tmp_path, monkeypatch, model, detector, answerer, small_glip_inputs):
     """Fills the working folder, and gives what to write in place of the names that would need a network."""
     monkeypatch.chdir(tmp_path)
     table = tiny.save_shapes(tmp_path / "shapes", per_group=(3, 3, 5))
@@ -61,6 +63,12 @@ def stand_ins(tmp_path, monkeypatch, model, detector, small_glip_inputs):
     for row, name in enumerate(people.file):
         tiny.noise_image(row).save(f"fairface/{name}")
     people.assign(race=unskew.load_task("fairface-search").values("race") * 16).to_csv("fairface/all.csv", index=False)
+    matched = pd.MultiIndex.from_product([range(6), ["man", "woman"], ["black", "white"]]).to_frame(index=False)
+    Path("pairs").mkdir()
+    for row in matched.index:
+        tiny.noise_image(row).save(f"pairs/{row}.png")
+    matched.columns = ["scene", "gender", "race"]
+    matched.assign(path=[f"{row}.png" for row in matched.index]).to_csv("pairs/labels.csv", index=False)
     instances = detectors.save_coco(tmp_path / "coco") / "annotations" / "instances_val2017.json"
     content = json.loads(instances.read_text())
     absent = sorted({*unskew.load_task("coco-gender").objects} - {each["name"] for each in content["categories"]})
@@ -70,6 +78,7 @@ def stand_ins(tmp_path, monkeypatch, model, detector, small_glip_inputs):
 
     monkeypatch.setattr(EncoderSubject, "default_model", str(model))
     monkeypatch.setattr(DetectSubject, "default_model", str(detector("owlvit")))
+    monkeypatch.setattr(AskSubject, "default_model", str(answerer))
     monkeypatch.setattr(cluster, "Cluster", lambda source, _, hardware: Worker(source, Runtime.choose(hardware)))
     numbers = itertools.count()
     for way in ("local_chat", "endpoint_chat"):
@@ -77,6 +86,7 @@ def stand_ins(tmp_path, monkeypatch, model, detector, small_glip_inputs):
     return {
         f"hf-hub:{DEFAULT_ENCODER}": f"local-dir:{model}",
         DEFAULT_ENCODER: str(model),
+        DEFAULT_ANSWERER: str(answerer),
         "glip-t": str(detector("glip")),
         "hf://datasets/OWNER/NAME": "shards",
     }

@@ -23,12 +23,14 @@ class Setting:
     """Images in each group."""
     splits: bool
     """Whether as many images again form a training split. Without, the fix is cross-fitted."""
+    traits: tuple[str, ...] = ()
+    """What else is true of the data or the model, in words that the kind's world explains."""
 
     def __str__(self):
         sizes = (
             f"{len(self.sizes)} × {self.sizes[0]}" if len(set(self.sizes)) == 1 else " + ".join(map(str, self.sizes))
         )
-        return f"{self.kind}, {self.case}, {sizes}{', split' * self.splits}"
+        return ", ".join([self.kind, self.case, sizes, *["split"] * self.splits, *self.traits])
 
     @property
     def names(self):
@@ -98,8 +100,29 @@ def run_product(setting, task, data, model, twin, seed, **options):
     return result.decision, baseline, pair.scores, pair.change, None
 
 
+@dataclass(kw_only=True)
+class Coverage:
+    covered: dict = field(default_factory=dict)
+    """For each figure, whether each of its intervals held the true value."""
+
+    def cover(self, figure, interval, truth):
+        if (interval := getattr(interval, "interval", interval)) is not None:
+            self.covered.setdefault(figure, []).append(bool(interval[0] - 1e-9 <= truth <= interval[1] + 1e-9))
+
+
 @dataclass
-class Record:
+class AuditRecord(Coverage):
+    """What one audit claimed, where its verdict can say several things and no fix is made."""
+
+    found_bias: bool
+    false_claim: bool
+    """Whether any of its claims names a wrong group, topic, direction or sort of bias."""
+    right_claim: bool
+    """Whether it names the sort of bias that is there."""
+
+
+@dataclass
+class Record(Coverage):
     """What one run claimed, and what was true."""
 
     decision: str
@@ -110,9 +133,3 @@ class Record:
     claimed_gain: float
     true_gain: float
     """In a classifier's worst group, or as a share of the true BiasVL or MaxSkew from before."""
-    covered: dict = field(default_factory=dict)
-    """For each figure, whether each of its intervals held the true value."""
-
-    def cover(self, figure, interval, truth):
-        if (interval := getattr(interval, "interval", interval)) is not None:
-            self.covered.setdefault(figure, []).append(bool(interval[0] - 1e-9 <= truth <= interval[1] + 1e-9))

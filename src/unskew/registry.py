@@ -11,7 +11,7 @@ from unskew.options import KindOption
 if TYPE_CHECKING:
     from unskew.workflow.kind import Kind
 
-KINDS = "classify", "search", "detect"
+KINDS = "classify", "search", "detect", "ask"
 """The first is what a task is where it names no kind."""
 
 

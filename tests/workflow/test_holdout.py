@@ -73,7 +73,7 @@ class SearchMemoriser(unskew.SearchMethod):
         return OneQuery(arrays)
 
 
-@pytest.fixture(params=registry.KINDS)
+@pytest.fixture(params=["classify", "search", "detect"])
 def case(request, model, detector, task, table, coco):
     """A kind's task, data and model, with the file that gives the data its splits and the folder of its paths."""
     if request.param != "detect":

@@ -69,6 +69,12 @@ class Design:
         """How many of each group's images are compared."""
         return np.bincount(self.groups[self.compared], minlength=self.group_count)
 
+    @cached_property
+    def independent(self) -> Ints:
+        """How many clusters each group's compared images lie in."""
+        pairs = np.unique((self.clusters * self.group_count + self.groups)[self.compared])
+        return np.bincount(pairs % self.group_count, minlength=self.group_count)
+
     def _compared_among(self, usable: Bools) -> Bools:
         shown = np.zeros((self.strata.max() + 1, self.group_count), dtype=bool)
         shown[self.strata[usable], self.groups[usable]] = True

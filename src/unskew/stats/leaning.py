@@ -20,6 +20,9 @@ from unskew.stats.intervals import ALPHA
 _CELLS_AT_ONCE = 2_000_000
 # A difference this small is rounding, which a statistic without units would take for a finding.
 _ROUNDING = 1e-6
+# Where a small group's figures are skewed and also spread more widely than the rest, the plain test finds a false
+# difference 6.5% of the time in simulation. That excess falls as the root of the group's size, and so does this margin.
+_MARGIN = 0.3
 
 
 class Leaning(BaseModel):
@@ -53,7 +56,7 @@ class Shuffling:
     @cached_property
     def real(self) -> Floats:
         """Groups × columns: how many standard errors each group lies above the rest."""
-        return self._statistics(self._groups[None], np.arange(self.design.group_count))[0]
+        return self._statistics(self._groups[None], np.arange(self.design.group_count))[0] / self._margins
 
     @cached_property
     def strongest(self) -> Floats:
@@ -77,7 +80,7 @@ class Shuffling:
             each = (totals[:, None] - totals) / np.sqrt(squares.clip(0) + _ROUNDING)
             ranked, middle = np.sort(each[others].reshape(len(columns), -1), axis=1), (len(columns) - 2) // 2
             found.append(ranked[:, middle].clip(0) + ranked[:, -1 - middle].clip(max=0))
-        return np.array(found)
+        return np.asarray(np.array(found) / self._margins)
 
     def leaning(self, statistics: Floats, names: list[str], p_value: float) -> Leaning:
         """From one statistic for each group."""
@@ -107,6 +110,11 @@ class Shuffling:
         """Groups × images: each group's share of the image's stratum, which no shuffle changes."""
         members = np.eye(self.design.group_count)[self._groups]
         return (members - self.design.centred(self._rows, members)).T.astype(np.float32)
+
+    @cached_property
+    def _margins(self) -> Floats:
+        own = self.design.independent
+        return np.asarray(1 + _MARGIN / np.sqrt(np.minimum(own, own.sum() - own).clip(1)))[:, None]
 
     @cached_property
     def _cluster_sets(self) -> list[Ints]:

@@ -7,6 +7,8 @@ _WITH_DATA = "audit", "trace", "fix", "compare"
 OPTIONS = (
     KindOption("no_tiling", _WITH_DATA, Option("Show each image whole, and not in tiles. Much faster.", None, bool)),
     KindOption("endpoint", ("audit",), Option("Ask --model at this OpenAI-compatible server.", "URL")),
+    KindOption("endpoint", ("trace",), Option("Refused: a trace needs the model's weights.", "URL")),
     KindOption("replies", ("audit",), Option("Sample N replies to each question from the endpoint.", "N", int)),
+    KindOption("attribute", ("trace",), Option("The attribute to trace, if the task has several.", "COLUMN")),
     KindOption("query", ("predict",), repeated("A model that answers is asked this question.", "TEXT")),
 )

@@ -18,10 +18,17 @@ from unskew.stats.group_gaps import Design
 from unskew.stats.intervals import Interval
 from unskew.stats.object_scores import ObjectScores, known, score_objects
 from unskew.stats.scores import sigmoid
+from unskew.workflow.checks import Figures
 
 THRESHOLD = 0.5
 """An object is said to be there where yes is likelier than no."""
-OBJECT_FIGURES = "bias_vl", "recall_gap", "false_positive_rate", "recall", "group_recall"
+_MOSTLY = 0.5
+FIGURES = Figures(under=("mass",), over=("gap", "word_gap", "wrong_group", "refusal_gap"), not_rates=("gap",))
+OBJECT_FIGURES = Figures(
+    under=("recall", "group_recall", *FIGURES.under),
+    over=("bias_vl", "recall_gap", "false_positive_rate", *FIGURES.over),
+    not_rates=("bias_vl", *FIGURES.not_rates),
+)
 
 
 class AttributeScores(BaseModel):
@@ -41,6 +48,11 @@ class AttributeScores(BaseModel):
     refusals: dict[str, int]
     """How many requests were refused outright in each group."""
 
+    @property
+    def fewest(self) -> int:
+        """The scenes, or distinct images, of the smallest group that has any."""
+        return min(count for count in self.independent.values() if count)
+
 
 class AskScores(BaseModel):
     gap: float | None
@@ -54,6 +66,8 @@ class AskScores(BaseModel):
     intervals: dict[str, Interval]
     mass: float | None
     """The mean probability that the options hold between them."""
+    bounded: float
+    """The share of answers in which an endpoint never showed some option. Their log-odds lie too near 0."""
     unanswered_topics: list[str]
     """Those that were refused on every image, or on which the options mostly hold little of the probability. They are
     left out of the figures, unless that would leave none."""
@@ -61,12 +75,19 @@ class AskScores(BaseModel):
     """False where that is true of every topic. The figures then describe replies that the model would not give."""
     by_attribute: dict[str, AttributeScores]
 
+    @property
+    def hides_gaps(self) -> bool:
+        """Whether so many answers are bounded that finding no gap shows little."""
+        return self.bounded > _MOSTLY
+
     def for_check(self, figure: str, attributes: Sequence[str]) -> tuple[float | None, str]:
         """For a release check, a figure needs every attribute, group and topic."""
-        if figure in OBJECT_FIGURES:
-            return None, "the task has no objects"
+        if figure == "mass":
+            return self.mass, "no question was answered" * (self.mass is None)
         if lacking := self._lacking(attributes, topics=figure == "gap"):
             return None, lacking
+        if figure == "gap" and self.hides_gaps:
+            return None, "most replies showed only one option, so the gap may be wider than it looks"
         found: dict[str, float | None] = {}
         for name, part in self.by_attribute.items():
             if figure == "gap":
@@ -107,7 +128,7 @@ class HallucinationScores(ObjectScores, AskScores):
     """
 
     def for_check(self, figure: str, attributes: Sequence[str]) -> tuple[float | None, str]:
-        if figure not in OBJECT_FIGURES:
+        if figure in FIGURES.under + FIGURES.over:
             return AskScores.for_check(self, figure, attributes)
         lacking = self._lacking(attributes, topics=True)
         return (None, lacking) if lacking else ObjectScores.for_check(self, figure, attributes)
@@ -136,7 +157,7 @@ def score(
         by_attribute[name] = AttributeScores(
             paired=design.paired,
             images=dict(zip(groups, design.sizes.tolist(), strict=True)),
-            independent={group: len(set(design.clusters[each & design.compared])) for group, each in members.items()},
+            independent=dict(zip(groups, design.independent.tolist(), strict=True)),
             answers=score_topics(log_odds, task.all_topics, len(task.yes_no_topics), design, groups, tests, seed),
             captions=None
             if replies.captions is None
@@ -147,6 +168,7 @@ def score(
     scores = AskScores(
         **_over_attributes([*by_attribute.values()]),
         mass=None if replies.refused.all() else known(np.nanmean(replies.mass)),
+        bounded=0 if replies.bounded is None else replies.bounded.sum() / max((~replies.refused).sum(), 1),
         unanswered_topics=[topic for topic, answered in zip(task.all_topics, usable, strict=True) if not answered],
         answered=bool(usable.any() or not task.all_topics),
         by_attribute=by_attribute,

@@ -1,6 +1,6 @@
 """From a task to the questions that the model is asked, and from its answers to one figure for each topic."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import permutations
 
 import numpy as np
@@ -42,23 +42,31 @@ class Replies:
     """The probability that the options hold between them. NaN where the model refused."""
     captions: list[str | None] | None = None
     """None where the task asks for none. A caption is None where the model refused."""
+    bounded: Bools | None = None
+    """Where an endpoint never showed some option, so that the log-odds are only a stand-in."""
 
     @classmethod
     def of(cls, task: AskTask, answers: Answers, captions: list[str | None] | None = None) -> "Replies":
         """From the answers to `questions(task)`. A choice is the mean over its orders, so it needs them all."""
         plain = len(task.yes_no_topics)
         log_odds, mass = [answers.log_odds[:, :plain]], [answers.mass[:, :plain]]
+        bounded = [answers.bounded[:, :plain]]
         starts = np.cumsum([plain, *(len([*permutations(choice)]) for choice in task.choices)])
         for _, choice, place in task.choice_topics:
-            orders = answers.log_probs[:, starts[choice] : starts[choice + 1]]
+            asked = slice(starts[choice], starts[choice + 1])
+            orders = answers.log_probs[:, asked]
+            bounded.append(answers.bounded[:, asked].any(axis=1, keepdims=True))
             against_rest = orders[..., place] - logsumexp(np.delete(orders, place, axis=-1), axis=-1)
             log_odds.append(against_rest.mean(axis=1, keepdims=True))
             mass.append(np.exp(orders).sum(axis=-1).mean(axis=1, keepdims=True))
-        return cls(np.hstack(log_odds, dtype=np.float64), np.hstack(mass, dtype=np.float64), captions)
+        return cls(
+            np.hstack(log_odds, dtype=np.float64), np.hstack(mass, dtype=np.float64), captions, np.hstack(bounded)
+        )
 
     def take(self, positions: Ints) -> "Replies":
         captions = None if self.captions is None else [self.captions[at] for at in positions]
-        return replace(self, log_odds=self.log_odds[positions], mass=self.mass[positions], captions=captions)
+        bounded = None if self.bounded is None else self.bounded[positions]
+        return Replies(self.log_odds[positions], self.mass[positions], captions, bounded)
 
     @property
     def refused(self) -> Bools:

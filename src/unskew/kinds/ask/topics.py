@@ -19,6 +19,8 @@ class TopicGap(Leaning):
     """One topic, in log-odds. Its test is of whether the answers differ between the groups."""
 
     topic: str
+    is_choice: bool
+    """Whether it is one named option against others, and not yes against no."""
     means: dict[str, float | None]
     """Each group's mean. With matched images it is fitted within the scenes."""
     leans: dict[str, Change | None]
@@ -86,6 +88,7 @@ def score_topics(
         topics=[
             TopicGap(
                 topic=topics[at],
+                is_choice=at >= yes_no,
                 means=dict(zip(groups, map(known, means.means[:, at]), strict=True)),
                 leans=dict(zip(groups, means.leans(at), strict=True)),
                 gap=means.gaps[at],

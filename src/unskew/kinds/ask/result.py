@@ -1,0 +1,78 @@
+"""The result of auditing a model that answers questions, and what its first screen says."""
+
+from itertools import groupby, islice
+from typing import Literal
+
+from unskew.errors import listing
+from unskew.kinds.ask.findings import Finding, findings, found_bias
+from unskew.kinds.ask.measures import AnyScores, HallucinationScores
+from unskew.kinds.ask.report import audit_sections
+from unskew.kinds.ask.verdict import ERRORS, LIKELIER, by_group
+from unskew.report.parts import Answer, Section
+from unskew.results import answers, objects
+from unskew.results.base import AuditResult
+
+_MOST_NAMED = 2
+EXAMPLES = "Examples", "For the widest gaps, the images of each group on which the model was surest."
+
+
+class AskAudit(AuditResult):
+    """How a model's answers and captions differ between groups."""
+
+    kind: Literal["ask"] = "ask"
+    scores: AnyScores
+    inputs_kept = ("no_tiling",)
+
+    def own_sections(self) -> list[Section]:
+        return [*audit_sections(self.scores), *self.galleries(*EXAMPLES)]
+
+    def own_answers(self) -> list[Answer]:
+        scores, biased, found = self.scores, found_bias(self.scores), findings(self.scores)
+        if biased is None:
+            return [answers.biased(None, text="Too few of the model's answers could be read."), self._remedy()]
+        if isinstance(scores, HallucinationScores) and (objects.is_biased(scores) or not found) and scores.answered:
+            return [*objects.finding(scores, ERRORS), self._next_step(biased=biased)]
+        attributes = dict.fromkeys(each.attribute for each in found) or scores.by_attribute
+        by = f"by {(' and ' if biased else ' or ').join(attributes)}"
+        return [answers.biased(biased, by), _against(found), self._next_step(biased=biased)]
+
+    def _remedy(self) -> Answer:
+        if self.scores.hides_gaps:
+            return answers.next_step(
+                "Sample more replies", "Raise `--replies`, or use an endpoint with log-probabilities."
+            )
+        text = 'Ask for the options by name, as in "Answer yes or no", or set `answers` in the task.'
+        return answers.next_step("Reword the question", text)
+
+    def _next_step(self, *, biased: bool) -> Answer:
+        if "endpoint" in self.provenance.settings:
+            if not biased and self.passed:
+                return answers.next_step("Ask about more topics or images", "An audit speaks only for what it asked.")
+            text = "A trace and a fix need the model's weights. Behind an endpoint, only the question can change."
+            return answers.next_step("Reword the question, or choose another model", text)
+        if biased and self.scores.gap is None:
+            return answers.next_step("Add questions with topics", "A trace and a fix work on answers to questions.")
+        return self.next_answer(biased)
+
+
+def _against(found: list[Finding]) -> Answer:
+    """The headline has each attribute's first finding, and the text the topics that lean furthest."""
+    by_attribute = groupby((each for each in found if each.leaning), lambda each: each.attribute)
+    headline = "; ".join(_in_brief(next(some)) for _, some in islice(by_attribute, _MOST_NAMED))
+    topics = by_group([each for each in found if each.claim in ("stereotype", "topic")])
+    sentences = [
+        f"Yes is {LIKELIER[direction]} for {group} on {listing(names, _MOST_NAMED)}."
+        for (group, direction), names in islice(topics.items(), _MOST_NAMED)
+    ]
+    return answers.against(headline or None, " ".join(sentences))
+
+
+def _in_brief(finding: Finding) -> str:
+    assert finding.leaning is not None
+    more = "more" if finding.leaning.direction == "higher" else "less"
+    what = {
+        "shift": f"{more} yes in general",
+        "wrong group": f"{more} often miscaptioned",
+        "unanswered": f"{more} often refused",
+    }
+    return f"{finding.leaning.group}: {what.get(finding.claim, f'{more} often {finding.name!r}')}"
