@@ -24,17 +24,19 @@ class Loop:
                 kept[path] = getattr(modules[path], side).clone().save()
             for path, (value, columns) in (swap or {}).items():
                 changed = getattr(modules[path], side).clone()
-                changed[..., columns] = value[..., columns]
+                where = (..., *columns) if isinstance(columns, tuple) else (..., columns)
+                changed[where] = value[where]
                 setattr(modules[path], side, changed)
             output = self.model.output.save()
         return output, kept
 
-    def sweep(self, base, changed, patches, read, side="input"):
+    def sweep(self, base, changed, patches, read, side="input", order=None):
         """Rows for the original, the intervened input, and each patch's direct and indirect run.
 
-        A patch maps paths to the columns that are swapped there.
+        A patch maps paths to the columns that are swapped there, or to a tuple of rows and columns.
         """
         paths = list(dict.fromkeys(path for patch in sorted(patches, key=len, reverse=True) for path in patch))
+        paths = sorted(paths, key=order.index) if order else paths
         (before, own), (after, given) = self.run(base, paths, side=side), self.run(changed, paths, side=side)
         rows = [read(before), read(after)]
         for patch in patches:
@@ -102,3 +104,57 @@ def owl_effects(name, folder, samples, objects, intervention, patches_of):
         rows.append(loop.sweep(base, changed, patches, lambda output: output.logits[0].amax(dim=0)))
         absent.append(lacks)
     return effects(np.stack(rows), (samples.group == "woman").to_numpy().astype(int), np.array(absent))
+
+
+class AnswererLoop:
+    """Each question is a forward pass of its own through transformers' model. `upstream` is an `answerers.Upstream`."""
+
+    def __init__(self, upstream, site="self_attn.o_proj"):
+        self.upstream, self.loop = upstream, Loop(upstream.model)
+        names = [name for name, _ in upstream.model.named_modules()]
+        in_vision = "mlp.fc2" if "mlp" in site else ("self_attn.out_proj", "attn.proj")
+        self.vision = [name for name in names if ".vis" in name and name.endswith(in_vision)]
+        self.language = [name for name in names if ".vis" not in name and name.endswith(site)]
+        tokenizer = upstream.processor.tokenizer
+        spellings = (
+            [tokenizer.encode(space + form, add_special_tokens=False) for space in ("", " ") for form in forms]
+            for forms in (("yes", "Yes", "YES"), ("no", "No", "NO"))
+        )
+        self.yes, self.no = ([ids[0] for ids in some if len(ids) == 1] for some in spellings)
+
+    def read(self, output):
+        return output.logits[0, -1, self.yes].logsumexp(dim=0) - output.logits[0, -1, self.no].logsumexp(dim=0)
+
+    def rows(self, base, changed, sites):
+        """`base` and `changed` are an image and a question. A site is a component, its layers and any columns."""
+        inputs = [dict(self.upstream.inputs(*each)) for each in (base, changed)]
+        own, other = (each["input_ids"][0].tolist() for each in inputs)
+        image_end = len(own) - own[::-1].index(self.upstream.model.config.image_token_id)
+        # Up to their first different token two questions about one image have the same values anyway.
+        start = next((at for at, (a, b) in enumerate(zip(own, other, strict=False)) if a != b), image_end)
+        places = {
+            "image": (self.vision, slice(None)),
+            "language-image": (self.language, slice(image_end)),
+            "language-text": (self.language, slice(start - min(len(own), len(other)), None)),
+        }
+        patches = [
+            {places[part][0][layer]: (places[part][1], columns) for layer in layers} for part, layers, columns in sites
+        ]
+        return self.loop.sweep(*inputs, patches, self.read, order=[*self.vision, *self.language])
+
+    def effects(self, cases, groups, sites, absent=None):
+        """`cases` has, for each image and each question, the base and the changed input."""
+        rows = np.array([[self.rows(*pair, sites) for pair in questions] for questions in cases]).transpose(0, 2, 1)
+        return effects(rows, np.asarray(groups), np.ones_like(rows[:, 0], bool) if absent is None else absent)
+
+
+def sites_of(rows, head_width=0):
+    """For `AnswererLoop`, the sites of these effects of a trace."""
+    return [
+        (
+            row.component,
+            range(0 if row.sweep == "depth" else row.depth - 1, row.depth),
+            slice(head_width * (row.head - 1), head_width * row.head) if row.head else slice(None),
+        )
+        for row in rows
+    ]

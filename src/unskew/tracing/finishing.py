@@ -27,6 +27,7 @@ def finish(
     notes: Sequence[str],
     columns: Mapping[str, Sequence[str]],
     provenance: Provenance,
+    more_columns: Mapping[str, Sequence[str]] = {},
 ) -> Trace:
     """`columns` has each image's `group`, and any other label whose combinations with it must not be too rare."""
     smallest_group = int(pd.DataFrame(columns).value_counts().min())
@@ -35,7 +36,7 @@ def finish(
         verdict=trace_verdict(scores, smallest_group),
         notes=[*notes, *analysis.notes()],
         scores=scores.model_copy(update={"passages": passages(scores)}),
-        samples=_table(analysis, columns),
+        samples=_table(analysis, {**columns, **more_columns}),
         examples=_examples(analysis, columns["group"]),
         provenance=provenance,
     )

@@ -66,7 +66,7 @@ def trace(task: AskTask, dataset: Dataset, run: Run, options: TraceOptions) -> T
         notes.append(f"Left out, having no {attribute} or no match that differs in it: {left_out:,} of the images.")
     samples, groups, strata = samples.take(compared), design.groups[compared], design.strata[compared]
 
-    versions = ImageVersions(samples.rows, same_size=True)
+    versions, swapped = ImageVersions(samples.rows, same_size=True), {}
     if samples.rows.scenes is not None:
         framing, scenes = Framing(dataset, task.read.boxes_on), samples.rows.scenes
         upright = [framing.upright(scene, ref) for scene, ref in zip(scenes, samples.images.refs, strict=True)]
@@ -81,6 +81,7 @@ def trace(task: AskTask, dataset: Dataset, run: Run, options: TraceOptions) -> T
             description = f"exchanging each image for one with a random {attribute}"
         spared = frozenset(np.flatnonzero(chosen == np.arange(len(chosen))).tolist())
         versions.pair(name, description, samples.images.take(chosen), spared)
+        swapped["stand_in"] = [samples.images.refs[at].name for at in chosen]
 
     asked = questions(task)
     texts, worded = text_versions(task, attribute)
@@ -108,7 +109,7 @@ def trace(task: AskTask, dataset: Dataset, run: Run, options: TraceOptions) -> T
             read=partial(_log_odds, task),
             recipe=[len(task.yes_no_topics), [question.options for question in asked]],
             line_up=line_up,
-            kept=KeptOutputs(lambda encoded: encoded["tokens"].nbytes),
+            kept=KeptOutputs(lambda encoded: sum(part.nbytes for part in encoded.values())),
         )
         analysis = Analysis(study, outcome, offer, options, run.seed)
         scores, settings = analysis.scores(), {"tiling": asker.tiling}
@@ -128,6 +129,7 @@ def trace(task: AskTask, dataset: Dataset, run: Run, options: TraceOptions) -> T
         kind=task.kind,
         notes=notes,
         columns={"group": [task.values(attribute)[group] for group in groups]},
+        more_columns=swapped,
         provenance=provenance(task, run, asker, prompts=read, settings=settings, **samples.provenance()),
     )
 
