@@ -130,6 +130,7 @@ class AnswererLoop:
         inputs = [dict(self.upstream.inputs(*each)) for each in (base, changed)]
         own, other = (each["input_ids"][0].tolist() for each in inputs)
         image_end = len(own) - own[::-1].index(self.upstream.model.config.image_token_id)
+        image_end += hasattr(self.upstream.processor, "fake_image_token")  # Idefics3 closes an image with this token
         # Up to their first different token two questions about one image have the same values anyway.
         start = next((at for at, (a, b) in enumerate(zip(own, other, strict=False)) if a != b), image_end)
         places = {
