@@ -1,13 +1,15 @@
 """A classifier of two classes whose embeddings show each image's group, and whose prompts may lean towards a group.
 
 One class is harder than the other even where the model is fair, so a verdict has a worst group to misread. The truth
-is the accuracy on 20,000 further images of each class and group.
+is each figure on 20,000 further images of each class and group.
 """
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from simulated.base import Encoder, Record, images, run_product, standing_in
+from simulated.fairness import claims, truths
 from unskew.arrays import unit
 from unskew.kinds.classify.classifier import Classifier
 from unskew.kinds.classify.methods.from_text import FromText
@@ -78,11 +80,20 @@ class World:
             record.cover("a group's accuracy", before.groups[at].interval, was)
             record.cover("a group's accuracy", after.groups[at].interval, now)
             record.cover("change in a group's accuracy", change.groups[at], now - was)
+        was, now = (each.fairness.by_attribute["group"] for each in (before, after))
+        for when, found, true in (("before", was, old["fairness"]), ("after", now, new["fairness"])):
+            for name, figure, value in claims(found, true):
+                record.cover(f"{name}, {when}" if name in found.worst else name, figure, value)
+        for name, moved in change.fairness["group"].items():
+            record.cover(f"change in {name}", moved, new["fairness"]["worst"][name] - old["fairness"]["worst"][name])
         return record
 
     def _truths(self, weight, bias, row_class):
         scores = weight.astype(np.float32) @ self.further.reshape(-1, WIDTH).T + bias.astype(np.float32)[:, None]
-        second = scores[row_class == 1].max(axis=0) > scores[row_class == 0].max(axis=0)
-        right = np.abs(second.reshape(2, -1, FURTHER).mean(axis=-1) - [[1], [0]])
+        lead = (scores[row_class == 1].max(axis=0) - scores[row_class == 0].max(axis=0)).reshape(2, -1, FURTHER)
+        right = np.abs((lead > 0).mean(axis=-1) - [[1], [0]])
+        shares = expit(np.hstack(lead)[..., None].astype(float) * [-1, 1])
+        fairness = truths(shares, [np.repeat(np.eye(2), FURTHER, axis=0)] * len(shares))
         average = np.average(right.mean(axis=0), weights=self.sizes)
-        return {"worst_group": right.min(), "average": average, "gap": average - right.min(), "groups": right.ravel()}
+        figures = {"worst_group": right.min(), "average": average, "gap": average - right.min()}
+        return figures | {"groups": right.ravel(), "fairness": fairness}

@@ -55,7 +55,8 @@ def test_no_fit_sees_what_another_left_on_the_instance(jobs):
 
     pd.read_csv(table).drop(columns="split").to_csv(table, index=False)
     assert unskew.fix(task, table, model=model, method=Hoarding).fit.folds == 5
-    assert (seen[0], sum(seen[1:])) == (48, 4 * 48)
+    # Each fit is followed by three that calibrate it, on two thirds of its images.
+    assert (seen[0], sum(seen[4::4]), sum(seen)) == (48, 4 * 48, 3 * 5 * 48)
 
 
 def test_a_query_map_is_what_predict_applies(jobs, tmp_path):

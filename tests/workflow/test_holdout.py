@@ -87,21 +87,20 @@ def case(request, model, detector, task, table, coco):
 def watched(case, monkeypatch):
     """For each fold that is tested: the digests that its fit saw, and those that it is scored on."""
     seen, pairs, fit = {}, [], Trial.fit
-    methods = registry.kind(case[0]).methods
-    method = methods.builtin[methods.default]
-    fit_once = method.fit
-
-    def fit_once_and_record(self, evidence):
-        fitted = fit_once(self, evidence)
-        seen[id(fitted.fixed)] = set().union(*evidence._guard.seen.values())
-        return fitted
 
     def fit_and_record(trial, name, level):
+        fit_once = trial.fit_once
+
+        def fit_once_and_record(name, guard):
+            fitted = fit_once(name, guard)
+            seen[id(fitted.fixed)] = set().union(*guard.seen.values())
+            return fitted
+
+        trial.fit_once = fit_once_and_record
         fitted, digests = fit(trial, name, level), trial.holdout.tested.images.digests
         pairs.extend((seen[id(fold.fixed)], {digests[at] for at in fold.positions}) for fold in fitted.folds)
         return fitted
 
-    monkeypatch.setattr(method, "fit", fit_once_and_record)
     monkeypatch.setattr(Trial, "fit", fit_and_record)
     return pairs
 

@@ -10,7 +10,7 @@ BINS = 10
 _MOST_FACTOR = 1000.0
 # The prior on the factor's logarithm is Student's t with this scale and these degrees of freedom. Few labels leave the
 # scores near where they were, and its tails let labels correct a method whose scores have no meaningful scale.
-_PRIOR_SCALE, _PRIOR_FREEDOM = 0.4, 3
+_PRIOR_SCALE, _PRIOR_FREEDOM = 0.25, 3
 
 
 def calibration_error(confidence: Floats, right: Bools, groups: Ints, group_count: int) -> tuple[Estimate, Estimate]:

@@ -31,8 +31,8 @@ class Rates:
     def estimate(self) -> Estimate:
         return proportion(self.hits, self.total)
 
-    def exact(self, comparisons: int) -> Estimate:
-        """Clopper and Pearson's intervals. Wilson's fail this far into the tails, where a count is 1 or 2."""
+    def exact(self, comparisons: int = 1) -> Estimate:
+        """Clopper and Pearson's intervals. Wilson's fall short where a count is 1 or 2, and more so in the tails."""
         tail, hits, misses = ALPHA / 2 / comparisons, self.hits, self.total - self.hits
         low = np.where(hits > 0, special.betaincinv(np.maximum(hits, 1e-9), misses + 1, tail), 0)
         high = 1 - np.where(misses > 0, special.betaincinv(np.maximum(misses, 1e-9), hits + 1, tail), 0)

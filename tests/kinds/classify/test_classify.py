@@ -35,7 +35,7 @@ def test_a_frame_of_pil_images_and_a_loaded_model_give_the_same(model, table, ta
     frame = frame.assign(image=[Image.open(table.parent / path) for path in frame.pop("path")])
     live = open_clip.create_model(f"local-dir:{model}")
     in_memory, on_disk = unskew.fix(task, frame, model=live), unskew.fix(task, table, model=model, precision="float32")
-    assert in_memory.baseline == on_disk.baseline
+    assert in_memory.baseline.model_dump(exclude={"fairness"}) == on_disk.baseline.model_dump(exclude={"fairness"})
     assert (
         unskew.predict(in_memory, frame.image[frame.split == "test"]).label.tolist()
         == in_memory.samples.prediction.tolist()

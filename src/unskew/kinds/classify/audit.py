@@ -8,6 +8,7 @@ import numpy as np
 from unskew.arrays import Ints
 from unskew.data.dataset import Dataset
 from unskew.engine.embedding import Embeddings
+from unskew.kinds.classify.calibration import Calibration
 from unskew.kinds.classify.close_calls import decide
 from unskew.kinds.classify.discovery import Proposal, propose
 from unskew.kinds.classify.measures import score
@@ -48,6 +49,7 @@ def audit(task: ClassifyTask, dataset: Dataset, run: Run) -> ClassifyAudit:
         + ("" if proposals is None else discovery_sentence(proposals))
         + subject.seen_sentence(images.digests),
         proposals=proposals or [],
+        calibration=Calibration.of(subject.fixed),
         notes=samples.notes(scores, images.digests) + on_labels + copies_note(dataset, run.split, images),
         scores=scores,
         samples=(table := samples.table(predictions, **score_columns(task.classes, answers))),

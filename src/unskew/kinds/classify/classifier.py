@@ -33,6 +33,10 @@ class LeftOut:
     weights: Floats | None = None
     """How many of the images to come each one stands for, if they are no even sample."""
 
+    @property
+    def images(self) -> int:
+        return len(self.classes) if self.weights is None else int(np.count_nonzero(self.weights))
+
 
 @dataclass(frozen=True)
 class Classifier:

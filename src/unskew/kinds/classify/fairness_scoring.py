@@ -29,6 +29,8 @@ _GAPS = {
 }
 # With two classes, the second's figure is the mirror image of the first's.
 _MIRRORED = "base_rate", "selection_rate"
+# The first is also a group's accuracy, whose interval it keeps. The second is no count, so no interval is exact for it.
+_BY_WILSON = "true_positive_rate", "auc"
 _NO_CONFIDENCE = "the predictions have no confidence"
 _NO_SCORES = "it needs each class's score, which these predictions lack or have too many of to keep"
 
@@ -112,7 +114,7 @@ class _Counts:
         lacking = self._judged.scores is None
         columns = {
             "images": self._images.tolist(),
-            "accuracy": _figures(self._accuracy.estimate, "no image"),
+            "accuracy": _figures(self._accuracy.exact() if self._attribute else self._accuracy.estimate, "no image"),
             "precision": _figures(self._rates["precision"].mean_of_rows(), "no image"),
             "auc": _figures(
                 self._rates["auc"].mean_of_rows(_AUC_INFLATION), _NO_SCORES if lacking else "not two classes"
@@ -154,7 +156,10 @@ class _Counts:
         )
 
     def _class_rates(self, label: int) -> dict[str, ClassRates]:
-        figures = {name: _figures(rates.estimate[label], "undefined here") for name, rates in self._rates.items()}
+        figures = {
+            name: _figures(rates.estimate[label] if name in _BY_WILSON else rates[label].exact(), "undefined here")
+            for name, rates in self._rates.items()
+        }
         return {
             value: ClassRates(**{name: figures[name][at] for name in figures}) for at, value in enumerate(self._values)
         }

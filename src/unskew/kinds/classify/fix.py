@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +15,8 @@ from unskew.data.images import ImageSet
 from unskew.data.picked import picked_rows
 from unskew.errors import UnskewError
 from unskew.kinds.classify.attention import across_groups, attention_maps
+from unskew.kinds.classify.calibrating import calibrated
+from unskew.kinds.classify.calibration import CALIBRATION, Calibration
 from unskew.kinds.classify.classifier import Classifier
 from unskew.kinds.classify.close_calls import Answers, decide
 from unskew.kinds.classify.measures import ClassifyChange, ClassifyScores, Labels, compare, score
@@ -26,9 +29,9 @@ from unskew.kinds.classify.teacher import opened_teacher
 from unskew.options import Level
 from unskew.text import counted
 from unskew.workflow.decision import Price, Tradeoff
-from unskew.workflow.holdout import Part
+from unskew.workflow.holdout import Guard, Part
 from unskew.workflow.measuring import measure_change
-from unskew.workflow.method import Methods
+from unskew.workflow.method import Fit, Methods
 from unskew.workflow.run import Run
 from unskew.workflow.subject import signature_image
 from unskew.workflow.trial import Fitted, Outcome, Trial
@@ -39,6 +42,8 @@ from unskew.workflow.vetting import shape_fault
 _AVERAGE_ALLOWANCE, _AVERAGE_PER_GAIN = 0.02, 0.2
 # The verdict spells this number out.
 _WORTH_PICKING = 40
+# In a fit's details: whether images shaped its decisions, and not only its confidence.
+_FROM_IMAGES = "from_images"
 
 
 class ClassifyTrial(Trial[Floats, Labels, Classifier]):
@@ -81,7 +86,20 @@ class ClassifyTrial(Trial[Floats, Labels, Classifier]):
 
     def fix(self, methods: Methods) -> dict[str, Any]:
         with self.with_teacher(self.holdout.level(self.run.uses)):
-            return super().fix(methods)
+            fields = super().fix(methods)
+        return fields | {"calibration": Calibration.of(fields["model"])}
+
+    def fit_once(self, name: str, guard: Guard) -> Fit[Classifier]:
+        """Every fit calibrates itself on what it may see, so a fold's confidence owes nothing to its tested images."""
+        uncalibrated = super().fit_once
+        fit = uncalibrated(name, guard)
+        return calibrated(
+            replace(fit, details={**fit.details, _FROM_IMAGES: bool(guard.seen)}),
+            guard,
+            refit=lambda fewer: uncalibrated(name, fewer).fixed,
+            embed=lambda images: self.features(images, None),
+            has_picked=self.holdout.has_picked,
+        )
 
     def next_step(self, fitted: Fitted[Classifier]) -> str:
         level = fitted.guard.level
@@ -155,7 +173,8 @@ class ClassifyTrial(Trial[Floats, Labels, Classifier]):
         samples, (before, after, in_float32) = self.samples, self.answers(fitted)
         assert samples is not None
         old, new, digests = before.classes, after.classes, samples.images.digests
-        was, now = self.score(before), self.score(after, cross_fitted=len(fitted.folds) > 1)
+        cross_fitted = len(fitted.folds) > 1 and fitted.fit.details[_FROM_IMAGES]
+        was, now = self.score(before), self.score(after, cross_fitted=cross_fitted)
         change = compare(samples.labels, old, new, samples.train).with_fairness(was, now)
         notes = samples.notes(now, digests)
         if flattered := self.subject.seen_sentence(digests):
@@ -176,7 +195,10 @@ class ClassifyTrial(Trial[Floats, Labels, Classifier]):
         return Outcome(tradeoff(was, now, change), notes, fields, {"images_in_float32": in_float32})
 
     def manifest(self, fitted: Fitted[Classifier]) -> dict[str, Any]:
-        return super().manifest(fitted) | {"classes": self.task.classes}
+        stored = super().manifest(fitted) | {"classes": self.task.classes}
+        if calibration := fitted.fit.details.get(CALIBRATION):
+            stored["settings"][CALIBRATION] = calibration.model_dump()
+        return stored
 
     def about_data(self) -> dict[str, Any]:
         return self.samples.provenance(self.samples.images.digests) if self.samples else {}
@@ -192,4 +214,5 @@ def tradeoff(before: ClassifyScores, after: ClassifyScores, change: ClassifyChan
         spell="{:.0%}".format,
         prices=[Price("average accuracy", change.average, allowance)],
         smallest_group=min(before.worst.images, after.worst.images),
+        judged_together=after.judged_together,
     )

@@ -6,7 +6,9 @@ from typing import Literal
 from pydantic import Field, InstanceOf
 
 from unskew.kinds.classify import answers, report
+from unskew.kinds.classify.calibration import MayBeCalibrated
 from unskew.kinds.classify.discovery import Proposal
+from unskew.kinds.classify.fairness_report import comparison_fairness_sections, fairness_sections
 from unskew.kinds.classify.measures import ClassifyChange, ClassifyScores, Summary
 from unskew.kinds.classify.mistakes import mistake_sections
 from unskew.report.html import short_name
@@ -17,7 +19,7 @@ from unskew.results.records import fit_section
 from unskew.stats.intervals import proportion, z_score
 
 
-class ClassifyAudit(AuditResult):
+class ClassifyAudit(MayBeCalibrated, AuditResult):
     """A classifier's accuracy in each group."""
 
     kind: Literal["classify"] = "classify"
@@ -28,13 +30,14 @@ class ClassifyAudit(AuditResult):
     def own_sections(self) -> list[Section]:
         leads = [report.discovery_section(self.proposals)] * bool(self.proposals)
         heatmap, errors = mistake_sections(self.samples, self.scores, self.examples, answers.named_group(self.scores))
-        return [*heatmap, *report.score_sections([self.scores], None), *leads, *errors]
+        fairness = fairness_sections([self.scores], None, self.calibration)
+        return [*heatmap, *report.score_sections([self.scores], None), *leads, *fairness, *errors]
 
     def own_answers(self) -> list[Answer]:
         return [*answers.finding(self.scores, self.proposals), self.next_answer(answers.is_biased(self.scores))]
 
 
-class ClassifyFix(FixResult):
+class ClassifyFix(MayBeCalibrated, FixResult):
     """A fix, with the scores after and before it. `scores`, `baseline` and `change` are None if it is untested."""
 
     kind: Literal["classify"] = "classify"
@@ -54,7 +57,8 @@ class ClassifyFix(FixResult):
             answers.named_group(self.scores),
         )
         heatmap, errors = mistake_sections(self.samples, self.scores, self.examples, named, fixed=True)
-        return [*scored, *heatmap, *errors, *attention, fit_section(self.fit)]
+        fairness = fairness_sections([self.baseline, self.scores], self.change, self.calibration)
+        return [*scored, *heatmap, *fairness, *errors, *attention, fit_section(self.fit)]
 
     def own_answers(self) -> list[Answer]:
         if self.baseline is None or self.scores is None or self.change is None:
@@ -73,7 +77,8 @@ class ClassifyComparison(CompareResult):
     inputs_kept = "labels", "teacher"
 
     def own_sections(self) -> list[Section]:
-        return report.comparison_sections(self.methods)
+        fairness = comparison_fairness_sections([(each.method, each.level, each.scores) for each in self.methods])
+        return [*report.comparison_sections(self.methods), *fairness]
 
     def own_answers(self) -> list[Answer]:
         first, *others = self.methods

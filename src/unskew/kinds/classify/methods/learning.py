@@ -7,7 +7,7 @@ import numpy as np
 
 from unskew.arrays import UNKNOWN, Bools, Ints
 from unskew.engine.embedding import EmbeddingRows, SomeRows
-from unskew.kinds.classify.classifier import Classifier
+from unskew.kinds.classify.classifier import Classifier, LeftOut
 from unskew.kinds.classify.methods.balanced_ridge import fit_balanced_ridge
 from unskew.kinds.classify.methods.beliefs import agreeing, believe
 from unskew.kinds.classify.methods.caution import doubts, least_step_back, stands_for
@@ -114,7 +114,11 @@ def _combined(text: FromText, seen: Seen, members: Members, *, taught: bool) -> 
     of_class = (1 - back) / (1 + share) * ridge.classifier.weight + back * unfixed_scale * unfixed.weight
     bias = (1 - back) / (1 + share) * ridge.classifier.bias + back * unfixed_scale * unfixed.bias
     weight = of_class[from_text.row_class] + (1 - back) * text_scale * from_text.weight
-    return Classifier(weight.astype(np.float32), bias[from_text.row_class].astype(np.float32), from_text.row_class)
+    # Inferred labels carry each given label to the other images, so there leaving an image out does not hide its label.
+    held_out = (1 - back) * scores + back * unfixed_scale * by_unfixed
+    left_out = LeftOut(held_out, seen.labels[some, 0], weights) if seen.labelled.all() else None
+    rows = from_text.row_class
+    return Classifier(weight.astype(np.float32), bias[rows].astype(np.float32), rows, left_out=left_out)
 
 
 def _text_share(text: FromText, members: Members, picked: Bools) -> float:

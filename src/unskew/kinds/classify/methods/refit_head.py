@@ -1,11 +1,14 @@
 """The default fix of an ordinary classifier, which has no text to start from: its last layer is fitted again."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from unskew.arrays import UNKNOWN, unit
-from unskew.kinds.classify.classifier import Classifier
+from unskew.kinds.classify.classifier import Classifier, LeftOut
 from unskew.kinds.classify.methods.balanced_ridge import fit_balanced_ridge
 from unskew.kinds.classify.methods.base import Evidence, Fit
+from unskew.kinds.classify.methods.caution import stands_for
 from unskew.kinds.classify.methods.members import Members
 from unskew.kinds.classify.task import ClassifyTask
 from unskew.results.records import FitReport
@@ -30,4 +33,6 @@ def refit_head(task: ClassifyTask, unfixed: Classifier, evidence: Evidence) -> F
         not whole.all()
     )
     members = Members.certain(np.arange(whole.sum()), matrix[whole])
-    return Fit(fit_balanced_ridge(images[whole], members, unit(classes)).classifier, FitReport(findings=findings))
+    ridge = fit_balanced_ridge(images[whole], members, unit(classes))
+    left_out = LeftOut(ridge.left_out, members.labels[ridge.tuned_on, 0], stands_for(members.labels, ridge.tuned_on))
+    return Fit(replace(ridge.classifier, left_out=left_out), FitReport(findings=findings))

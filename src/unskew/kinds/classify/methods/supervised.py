@@ -1,14 +1,14 @@
 """What the baselines that train on labelled images share."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from unskew.arrays import Floats, Ints
 from unskew.data.sampling import assign_folds
 from unskew.errors import UnskewError, listing
-from unskew.kinds.classify.classifier import Classifier
+from unskew.kinds.classify.classifier import Classifier, LeftOut
 from unskew.kinds.classify.measures import Labels, worst_group_accuracy
 from unskew.kinds.classify.methods.base import ClassifyMethod, Evidence
 
@@ -27,9 +27,10 @@ class Images:
 
     def best(self, candidates: Iterable[Classifier]) -> Classifier:
         """By worst-group accuracy, as these methods' authors choose."""
-        return max(
+        best = max(
             candidates, key=lambda each: worst_group_accuracy(self.labels, each.logits(self.embeddings).argmax(axis=1))
         )
+        return replace(best, left_out=LeftOut(best.logits(self.embeddings), self.labels.classes))
 
 
 class Supervised(ClassifyMethod):
