@@ -21,7 +21,7 @@ from unskew.tracing.study import UNCHANGED, Edit
 from unskew.workflow.run import require_choice
 
 NEEDS = {
-    "matched": "a task of kind 'ask' whose matched_by names images that differ only in the group",
+    "matched": "a task whose matched_by names images that differ only in the group",
     "mask": "annotations of the category to mask, or a column 'mask' of images that are white where to hide",
     "counterfactual": "a column 'counterfactual' with each image's paired image",
     "resample": "a classification task, or questions about topics on images that are not matched",
