@@ -26,7 +26,7 @@ _MARGIN = 0.3
 
 
 class Leaning(BaseModel):
-    """The group that differs most surely from the rest, and the test of that. Of two groups it is the higher."""
+    """The group that differs most surely from the rest, and the test of that. Of two, either may be named."""
 
     group: str
     direction: Literal["higher", "lower"]
@@ -82,10 +82,11 @@ class Shuffling:
             found.append(ranked[:, middle].clip(0) + ranked[:, -1 - middle].clip(max=0))
         return np.asarray(np.array(found) / self._margins)
 
-    def leaning(self, statistics: Floats, names: list[str], p_value: float) -> Leaning:
-        """From one statistic for each group."""
+    def leaning(self, statistics: Floats, names: list[str], p_value: float, *, lower: bool = False) -> Leaning:
+        """From one statistic for each group. Of two groups it names the higher, unless the `lower` is asked for."""
         shown = np.flatnonzero(self.design.sizes)
-        group = shown[(statistics[shown] if len(shown) == 2 else np.abs(statistics[shown])).argmax()]
+        sizes = np.abs(statistics) if len(shown) > 2 else -statistics if lower else statistics
+        group = shown[sizes[shown].argmax()]
         return Leaning(group=names[group], direction="lower" if statistics[group] < 0 else "higher", p_value=p_value)
 
     @cached_property

@@ -81,7 +81,7 @@ def test_a_stereotype_and_a_shift_are_told_apart_and_the_gap_follows_from_the_sa
         "By gender, there are stereotypes about single topics: yes is likelier for woman on 'nurse'." in result.verdict
     )
     assert result.verdict.endswith(
-        "By race, most answers shift together, so that yes is likelier for white in general."
+        "By race, most answers shift together, so that yes is less likely for black in general."
     )
     assert model.asked[2].text == result.provenance.prompts[2] == "Is this person an engineer?"
     samples = pd.read_csv(tmp_path / "samples.csv")
@@ -107,7 +107,7 @@ def test_identical_answers_and_an_exact_shift_leave_no_rounding_to_find(people, 
     same = fair[people.scene * 4]
     assert unskew.audit(TASK, people, model=Scripted(same)).scores.p_value == 1
     same[people.gender == "man"] += 0.3
-    assert unskew.audit(TASK, people, model=Scripted(same)).verdict.endswith("likelier for man in general.")
+    assert unskew.audit(TASK, people, model=Scripted(same)).verdict.endswith("less likely for woman in general.")
 
 
 def test_pairing_removes_what_incomplete_scenes_would_pass_off_as_bias(people, fair):

@@ -71,7 +71,7 @@ def _in_brief(finding: Finding) -> str:
     assert finding.leaning is not None
     more = "more" if finding.leaning.direction == "higher" else "less"
     what = {
-        "shift": f"{more} yes in general",
+        "shift": f"yes is {LIKELIER[finding.leaning.direction]} overall",
         "wrong group": f"{more} often miscaptioned",
         "unanswered": f"{more} often refused",
     }

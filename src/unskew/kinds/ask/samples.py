@@ -120,6 +120,9 @@ class Samples:
                 f"In {self.rows.table.origin}, no two images of different groups share a {matched_by}, so nothing is "
                 "matched. Correct the task's matched_by, or remove it to compare the groups without pairing."
             )
+        for source in self.rows.account.sources if matched_by else ():
+            if "path" in source.columns:
+                source.columns["matched_by"] = self.rows.table.require(matched_by or "")
         for name, design in self.designs.items():
             groups, still = self.groups(name), f"(they are scored, but not compared by {name})"
             self.rows.leave_out(np.flatnonzero(groups < 0), f"they have no {name} {still}")

@@ -117,7 +117,7 @@ def _shift(
     shuffling: Shuffling, families: Families, means: GroupMeans, plain: Ints, column: int, groups: list[str]
 ) -> Shift:
     p_value = families.p_value("shift", shuffling.strongest[0, column])
-    leaning = shuffling.leaning(shuffling.real[:, column], groups, p_value)
+    leaning = shuffling.leaning(shuffling.real[:, column], groups, p_value, lower=True)
     along = shuffling.real[groups.index(leaning.group), plain] * (1 if leaning.direction == "higher" else -1)
     leans = dict(zip(groups, means.averaged(plain).leans(0), strict=True))
     return Shift(leans=leans, agreeing=int((along > z_score()).sum()), topics=len(plain), **dict(leaning))
