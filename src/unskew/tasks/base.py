@@ -59,6 +59,11 @@ class BaseTask(Strict):
         """The columns by whose values the images are grouped."""
         return list(self.columns)
 
+    @property
+    def tables_stand_alone(self) -> bool:
+        """Whether a table is read by itself, although the task would also take a folder of annotations."""
+        return False
+
     def values(self, column: str) -> list[str]:
         return list(self.columns[column])
 

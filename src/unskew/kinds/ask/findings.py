@@ -6,7 +6,6 @@ from typing import Literal
 from unskew.kinds.ask.measures import AskScores, AttributeScores, HallucinationScores
 from unskew.kinds.ask.topics import TopicGap, TopicScores
 from unskew.results import objects
-from unskew.stats.intervals import ALPHA
 from unskew.stats.leaning import Leaning
 
 Claim = Literal[
@@ -61,7 +60,7 @@ def _on_answers(attribute: str, answers: TopicScores) -> list[Finding]:
     else:
         found = [Finding(attribute, "unlike the others", each.stereotype, each.topic) for each in apart]
     found += [Finding(attribute, "choice", each, each.topic) for each in ranked if each.found and each.is_choice]
-    return found or [Finding(attribute, "spread")] * (answers.p_value < ALPHA)
+    return found or [Finding(attribute, "spread")] * answers.found
 
 
 def is_stereotype(topic: TopicGap) -> bool:

@@ -19,7 +19,7 @@ from unskew.report.wording import (
     signed,
     signed_span,
 )
-from unskew.stats.intervals import ALPHA, Change
+from unskew.stats.intervals import Change
 from unskew.stats.leaning import Leaning
 from unskew.text import counted
 
@@ -63,7 +63,7 @@ def _summary_section(scores: AskScores) -> Section:
                 Cell(number(part.answers.chance_gap)),
                 Cell(p_value(part.answers.p_value)),
             ],
-            strong=part.answers.p_value < ALPHA,
+            strong=part.answers.found,
         )
         for name, part in scores.by_attribute.items()
         if part.answers

@@ -7,13 +7,14 @@ from unskew.errors import listing
 from unskew.kinds.ask.findings import Finding, findings, found_bias
 from unskew.kinds.ask.measures import AnyScores, HallucinationScores
 from unskew.kinds.ask.report import audit_sections
-from unskew.kinds.ask.verdict import ERRORS, LIKELIER, by_group
+from unskew.kinds.ask.verdict import ERRORS, LIKELIER, by_group, gap_and_chance
 from unskew.report.parts import Answer, Section
+from unskew.report.wording import p_value
 from unskew.results import answers, objects
 from unskew.results.base import AuditResult
 
 _MOST_NAMED = 2
-EXAMPLES = "Examples", "For the widest gaps, the images of each group on which the model was surest."
+EXAMPLES = "Examples", "For the widest gaps, each group's surest answers. Matched images are shown for the same scenes."
 
 
 class AskAudit(AuditResult):
@@ -34,7 +35,16 @@ class AskAudit(AuditResult):
             return [*objects.finding(scores, ERRORS), self._next_step(biased=biased)]
         attributes = dict.fromkeys(each.attribute for each in found) or scores.by_attribute
         by = f"by {(' and ' if biased else ' or ').join(attributes)}"
-        return [answers.biased(biased, by), _against(found), self._next_step(biased=biased)]
+        return [answers.biased(biased, by, self._evidence()), _against(found), self._next_step(biased=biased)]
+
+    def _evidence(self) -> str:
+        scores = self.scores
+        if isinstance(scores, HallucinationScores) or not scores.answered:
+            return ""
+        differing = [part.answers for part in scores.by_attribute.values() if part.answers and part.answers.found]
+        if (widest := max(differing, key=lambda each: each.gap, default=None)) is None:
+            return ""
+        return f"The mean gap is {gap_and_chance(widest)} ({p_value(widest.p_value)})."
 
     def _remedy(self) -> Answer:
         if self.scores.hides_gaps:

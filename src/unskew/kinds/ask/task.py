@@ -44,6 +44,10 @@ class AskTask(BaseTask):
     """What to count in the captions: each name with the words that count for it, or with none to count itself."""
 
     @property
+    def tables_stand_alone(self) -> bool:
+        return not self.objects
+
+    @property
     def yes_no_topics(self) -> list[str]:
         """The topics or the objects, whichever the task has."""
         return self.topics or self.objects

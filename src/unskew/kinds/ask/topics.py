@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 from unskew.arrays import Floats, Ints
 from unskew.stats.group_gaps import Design, GroupMeans
-from unskew.stats.intervals import Change, Interval, z_score
+from unskew.stats.intervals import ALPHA, Change, Interval, z_score
 from unskew.stats.leaning import Families, Leaning, Shuffling
 from unskew.stats.object_scores import known
 
@@ -60,6 +60,11 @@ class TopicScores(BaseModel):
     """Those that were measured in two or more groups."""
     uncompared: list[str]
     """The topics on which some group that has images has no answer to compare."""
+
+    @property
+    def found(self) -> bool:
+        """Whether the answers clearly differ between the groups, in any way."""
+        return self.p_value < ALPHA
 
 
 def score_topics(

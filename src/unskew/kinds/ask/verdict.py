@@ -6,9 +6,10 @@ from unskew.errors import listing
 from unskew.kinds.ask.findings import Claim, Finding, findings, found_bias
 from unskew.kinds.ask.measures import AskScores, HallucinationScores
 from unskew.kinds.ask.rates import RateByGroup
+from unskew.kinds.ask.topics import TopicScores
 from unskew.report.wording import number, p_value, percent, small_group_caution
 from unskew.results import objects
-from unskew.stats.intervals import ALPHA, SMALL_GROUP
+from unskew.stats.intervals import SMALL_GROUP
 from unskew.text import counted
 
 ERRORS = "hallucinations"
@@ -64,10 +65,9 @@ def _headline(scores: AskScores) -> list[str]:
     if not answers:
         refused = ["The answers could not be compared, since no question was answered in two groups"]
         return refused * (scores.mass is not None)
-    differing = {name: each for name, each in answers.items() if each.p_value < ALPHA}
+    differing = {name: each for name, each in answers.items() if each.found}
     name, widest = max((differing or answers).items(), key=lambda item: item[1].gap)
-    figures = f"the mean gap{f' by {name}' * (len(answers) > 1)} is {number(widest.gap)} in log-odds"
-    figures += f" where chance alone gives {number(widest.chance_gap)}" * (widest.chance_gap is not None)
+    figures = f"the mean gap{f' by {name}' * (len(answers) > 1)} is {gap_and_chance(widest)}"
     if not differing and scores.hides_gaps:
         return [
             "The answers could not be compared closely, since most replies showed only one option. Use an endpoint "
@@ -76,6 +76,11 @@ def _headline(scores: AskScores) -> list[str]:
     if not differing:
         return [f"No difference in the answers by {' or '.join(answers)} stands out from chance: {figures}"]
     return [f"The answers differ by {' and '.join(differing)} ({p_value(scores.p_value)}): {figures}"]
+
+
+def gap_and_chance(answers: TopicScores) -> str:
+    chance = f" where chance alone gives {number(answers.chance_gap)}" * (answers.chance_gap is not None)
+    return f"{number(answers.gap)} in log-odds{chance}"
 
 
 def _clause(claim: Claim, some: list[Finding]) -> str:
