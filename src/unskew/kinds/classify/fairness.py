@@ -117,5 +117,8 @@ class Fairness(BaseModel):
             own = part.worst_by_class[label].get(name, worst) if label else worst
             if own.value is None or own.why or (worst.missing and not label):
                 return None, own.why or worst.missing
-            found.append((own.value, f"by {attribute}" if label else f"by {attribute}: {worst.where}"))
+            where = f"by {attribute}" if label else f"by {attribute}: {worst.where}"
+            if figure == "demographic_parity":
+                where += f"; a perfect model has {part.base_rate_gap.value:.3g}"
+            found.append((own.value, where))
         return min(found) if name in HIGHER_IS_BETTER else max(found)

@@ -31,9 +31,11 @@ _RATES = {
     "auc": "AUC",
 }
 _GAPS_TEXT = (
-    "Each gap is the widest between two groups in any class, so lower is better. Noise alone makes a gap, and one "
-    "whose range starts at 0 may be no more than that. Where a class is commoner in one group, even a model that makes "
-    "no mistake lacks demographic parity, and equal error rates give unequal precision."
+    "Each gap is the widest between two groups in any class, and one whose range starts at 0 may be only noise. Equal "
+    "opportunity compares true positive rates, equalised odds also false positive rates, and demographic parity how "
+    "often the class is predicted. Where a class is commoner in one group, even a model that makes no mistake lacks "
+    "demographic parity, and equal error rates give unequal precision. A group's precision and AUC are means over the "
+    "classes."
 )
 _CROSS_FITTED = (
     " Cross-fitting cancels chance gaps that new images would show, so the fix's gaps have those put back. They are "
@@ -61,7 +63,7 @@ def fairness_sections(
         parts = {name: each.by_attribute[attribute] for name, each in named.items()}
         gaps = _gaps_table(attribute, parts, change.fairness.get(attribute, {}) if change else {})
         text = _GAPS_TEXT + _CROSS_FITTED * found[-1].cross_fitted + _unmeasured(parts)
-        sections.append(Section(f"Fairness measures by {attribute}", text, [gaps, _groups_table(named, attribute)]))
+        sections.append(Section(f"Fairness by {attribute}", text, [gaps, _groups_table(named, attribute)]))
         sections.append(_classes_section(attribute, parts))
     if not sections:
         sections.append(Section("Precision, AUC and calibration", parts=[_groups_table(named, None)]))
@@ -82,7 +84,7 @@ def comparison_fairness_sections(entries: Sequence[tuple[str, str | None, Classi
             ["Method", *_WORST.values()], [*rows, Row([Cell("A perfect model"), *perfect])], stacked=True, in_terminal=0
         )
         text = _GAPS_TEXT + _CROSS_FITTED * any(each.cross_fitted for each in named.values()) + _unmeasured(parts)
-        sections.append(Section(f"Fairness measures by {attribute}", text, [table]))
+        sections.append(Section(f"Fairness by {attribute}", text, [table]))
         sections.append(
             Section(f"Each {attribute} under each method", parts=[_groups_table(named, attribute)], folded=True)
         )
@@ -102,8 +104,9 @@ def _unmeasured(parts: Mapping[str, AttributeFairness]) -> str:
 def _gaps_table(attribute: str, parts: Mapping[str, AttributeFairness], changes: Mapping[str, Change | None]) -> Table:
     def row(name: str, figures: Sequence[Worst], change: Change | None) -> Row:
         moved = Cell(points(change.value), points_span(change.interval)) if change else Cell(NO_VALUE)
+        where = figures[-1].where
         marks = [None if each.value is None else Mark(each.value, each.interval) for each in figures]
-        return Row([Cell(name), *map(_cell, figures), *[moved] * paired, Cell(figures[-1].where)], marks)
+        return Row([Cell(name, where and "after: " * paired + where), *map(_cell, figures), *[moved] * paired], marks)
 
     rows, paired = [], len(parts) > 1
     for key, name in _WORST.items():
@@ -111,9 +114,9 @@ def _gaps_table(attribute: str, parts: Mapping[str, AttributeFairness], changes:
         if key == "demographic_parity":
             rows.append(row(_PERFECT, [part.base_rate_gap for part in parts.values()], None))
     ends = [mark.interval[1] for each in rows for mark in each.marks if mark and mark.interval]
-    header = ["Measure", *(["Before", "After", "Change, points", "Where, after"] if paired else ["Value", "Where"])]
+    header = ["Measure", *(["Before", "After", "Change, points"] if paired else ["Value"])]
     axis = Axis.covering([0, *ends], as_percent=True)
-    return Table(header, rows, axis, list(parts) * paired, in_terminal=0, title=f"Gaps by {attribute}")
+    return Table(header, rows, axis, list(parts) * paired, in_terminal=0, title="Gaps")
 
 
 def _groups_table(named: Mapping[str, Fairness], attribute: str | None) -> Table:
@@ -129,8 +132,7 @@ def _groups_table(named: Mapping[str, Fairness], attribute: str | None) -> Table
             for run, each in named.items()
         ]
     header = ["Group", *["Model"] * (len(named) > 1), "Images", *_OF_A_GROUP.values()]
-    title = f"Each {attribute or 'model'}, with precision and AUC as means over the classes"
-    return Table(header, rows, stacked=True, in_terminal=0, title=title)
+    return Table(header, rows, stacked=True, in_terminal=0, title="Groups")
 
 
 def _classes_section(attribute: str, parts: Mapping[str, AttributeFairness]) -> Section:
@@ -149,15 +151,18 @@ def _classes_section(attribute: str, parts: Mapping[str, AttributeFairness]) -> 
         for run, part in parts.items()
         if (found := part.rates.get(label, {}).get(value))
     ]
-    text = "The classes with the clearest gaps come first. The base rate is the share of a group that is in the class."
+    text = (
+        "Each class is set against the rest, and the clearest gaps come first. The base rate is the share of a group "
+        "that belongs to the class, and the selection rate is the share that is called so."
+    )
     tables = [
         Table(header, rows, stacked=True, in_terminal=0, title=title, in_page=60)
         for title, header, rows in (
-            (f"Each class's gaps by {attribute}", ["Class", *model, *(_WORST[key] for key in keys)], gaps),
-            (f"Each class's rates by {attribute}", ["Class", "Group", *model, *_RATES.values()], rates),
+            ("Gaps", ["Class", *model, *(_WORST[key] for key in keys)], gaps),
+            ("Rates", ["Class", "Group", *model, *_RATES.values()], rates),
         )
     ]
-    return Section(f"Each class against the rest, by {attribute}", text, tables, folded=True)
+    return Section(f"Each class by {attribute}", text, tables, folded=True)
 
 
 def _answering_sections(answering: Answering | None, calibration: Calibration | None, *, fixed: bool) -> list[Section]:
@@ -191,7 +196,7 @@ def _answering_sections(answering: Answering | None, calibration: Calibration | 
     ]
     table = Table(["Confidence of at least", "Group", "Answered", "Accuracy"], rows, in_terminal=0)
     return [
-        Section("Answering only when confident" + ", after the fix" * fixed, f"{meaning} {_ANSWERING_TEXT}", charts),
+        Section("Abstaining" + " after the fix" * fixed, f"{_ANSWERING_TEXT} {meaning}", charts),
         Section("Thresholds on confidence", parts=[table], folded=True),
     ]
 
@@ -222,6 +227,6 @@ def _answering_charts(by: str, curves: Sequence[Answered], overall: Answered) ->
         Axis.covering([1, *(y for line in accuracies for y in line.y)], as_percent=True),
     )
     return [
-        LineChart(f"Accuracy on the answered images{by}", across, accuracies, FULL_RANGE, heights),
-        LineChart(f"Share of each group that is answered{by}", across, shares, FULL_RANGE, FULL_RANGE),
+        LineChart(f"Accuracy when answered{by}", across, accuracies, FULL_RANGE, heights),
+        LineChart(f"Share answered{by}", across, shares, FULL_RANGE, FULL_RANGE),
     ]
