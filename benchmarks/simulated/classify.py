@@ -20,6 +20,7 @@ WIDTH, FURTHER, CLASSES = 16, 20_000, ["first", "second"]
 
 class ReadingText(Encoder):
     head = None  # only a classifier of fixed labels has one
+    on_demand = Encoder.images
 
 
 class World:

@@ -118,8 +118,8 @@ def test_cross_fitting_widens_a_gap_of_nothing_and_leaves_a_clear_one():
         ]
         for errors in (wrong, wrong & (groups == 0) & (truth == 0))
     )
-    # The larger of two absolute normal errors, each with twice a gap's variance.
-    assert level == pytest.approx([0, 1.128 * np.sqrt(2 * 2 * 0.16 / 200)], abs=0.006)
+    # The larger of two absolute normal errors, each with a gap's variance.
+    assert level == pytest.approx([0, 1.128 * np.sqrt(2 * 0.16 / 200)], abs=0.006)
     assert apart == pytest.approx([0.2, 0.2])
 
 

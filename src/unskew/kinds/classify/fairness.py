@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from unskew.results.measured import Figure
-from unskew.stats.intervals import Change, Estimate, Interval
+from unskew.stats.intervals import Change, Interval
 
 HIGHER_IS_BETTER = "accuracy", "precision", "auc"
 LOWER_IS_BETTER = (
@@ -22,11 +22,11 @@ class Worst(Figure):
     """What could not be measured and so is not counted. A release check then fails."""
 
     def minus(self, other: "Worst") -> Change | None:
-        """Taking the two as independent errs on the wide side, since they come from the same images."""
+        """The interval reaches from end to end of the two. Noise raises a gap, so adding their squares falls short."""
         if self.value is None or other.value is None or not (self.interval and other.interval):
             return None
-        change = Estimate.between(self.value, self.interval).minus(Estimate.between(other.value, other.interval))
-        return Change(value=float(change.value), interval=change.interval())
+        ends = self.interval[0] - other.interval[1], self.interval[1] - other.interval[0]
+        return Change(value=self.value - other.value, interval=ends)
 
 
 class GroupFigures(BaseModel):

@@ -16,8 +16,8 @@ from unskew.stats.extremes import Rates, lowest_rate, spread, widest_gap
 from unskew.stats.intervals import Estimate
 
 _MOST_CLASSES_WITH_RATES = 100
-# A fit that cancels all of a chance gap takes twice that gap's variance from the pooled folds, and no fit takes more.
-_LOST_TO_CROSS_FITTING = 2
+# A fit cancels chance gaps by moving each group's boundaries, which changes these and not the order of its scores.
+_CANCELLED_BY_FITS = "true_positive_rate", "false_positive_rate", "selection_rate", "precision"
 # One image counts in its own class's AUC and against the others'. With two classes that doubles the mean's variance.
 _AUC_INFLATION = 2
 _GAPS = {
@@ -128,7 +128,7 @@ class _Counts:
     def fairness(self) -> AttributeFairness:
         labels, accuracy = self._judged.labels, self._accuracy.estimate.value[0]
         worst = {name: self._widest(rates) for name, rates in _GAPS.items()}
-        worst["accuracy_gap"] = self._among_groups(self._gap([self._accuracy]), self._between(accuracy))
+        worst["accuracy_gap"] = self._among_groups(widest_gap([self._accuracy]), self._between(accuracy))
         worst["accuracy"] = self._among_groups(lowest_rate(self._accuracy), self._values[np.nanargmin(accuracy)])
         worst |= {name: self._lowest(name) for name in ("precision", "auc")}
         worst["calibration_error"] = (
@@ -137,7 +137,10 @@ class _Counts:
             else self._among_groups(self._highest_error, self._values[np.nanargmax(self._errors.value)])
         )
         by_class = {
-            name: self._gap([self._rates[each] for each in rates], each_row=True) for name, rates in _GAPS.items()
+            name: widest_gap(
+                [self._rates[each] for each in rates], each_row=True, lost_variance=self._lost_variance(rates)
+            )
+            for name, rates in _GAPS.items()
         }
         by_class |= {name: lowest_rate(self._rates[name], each_row=True) for name in ("precision", "auc")}
         figures = {
@@ -149,7 +152,7 @@ class _Counts:
         clearest = np.lexsort((-np.nan_to_num(odds.value), -np.nan_to_num(odds.low)))[:_MOST_CLASSES_WITH_RATES]
         return AttributeFairness(
             worst=worst,
-            base_rate_gap=self._widest(["base_rate"], by_the_model=False),
+            base_rate_gap=self._widest(["base_rate"]),
             groups=dict(zip(self._values, self.group_figures(), strict=True)),
             worst_by_class={label: {name: figures[name][at] for name in figures} for at, label in enumerate(labels)},
             rates={labels[at]: self._class_rates(at) for at in np.sort(clearest)},
@@ -164,16 +167,20 @@ class _Counts:
             value: ClassRates(**{name: figures[name][at] for name in figures}) for at, value in enumerate(self._values)
         }
 
-    def _gap(self, tables: Sequence[Rates], *, each_row: bool = False, by_the_model: bool = True) -> Estimate:
-        lost = _LOST_TO_CROSS_FITTING * (self._judged.cross_fitted and by_the_model)
-        return widest_gap(tables, each_row=each_row, lost_variance=lost)
+    def _lost_variance(self, names: Sequence[str]) -> float:
+        """The most that cross-fitting takes from these rates' gaps, in units of their variance.
 
-    def _widest(self, names: Sequence[str], *, by_the_model: bool = True) -> Worst:
+        Cancelling a chance gap takes twice its variance, and the boundaries among k classes can cancel k − 1 of k gaps.
+        """
+        cancels = self._judged.cross_fitted and names[0] in _CANCELLED_BY_FITS
+        return 2 * (1 - 1 / len(self._judged.labels)) * cancels
+
+    def _widest(self, names: Sequence[str]) -> Worst:
         labels, missing = self._judged.labels, self._first_missing(names)
         tables = [self._rates[name] for name in names]
         if len(labels) == 2:  # one class's false positives are the other's misses, so they are not counted twice
             tables = [tables[0][:1] if names[0] in _MIRRORED else tables[0]]
-        if np.isnan((gap := self._gap(tables, by_the_model=by_the_model)).value):
+        if np.isnan((gap := widest_gap(tables, lost_variance=self._lost_variance(names))).value):
             return Worst(why=missing or self._only_one_value)
         widths = np.array([spread(each.estimate.value) for each in tables])
         table, label = np.unravel_index(np.nanargmax(widths), widths.shape)
