@@ -1,4 +1,5 @@
-"""Audits at sizes that grow tenfold: of cached rows, of predictions made elsewhere, and with an empty cache.
+"""Audits at sizes that grow tenfold: of cached rows, of predictions made elsewhere, with an empty cache, and
+of embeddings in a file, which are also fixed.
 
 Running a real model on a million images would take hours, and would hide whatever else grows. So the cached rows'
 embeddings are made up and their files hold a few bytes each, and the first runs use a tiny model with random weights
@@ -12,7 +13,7 @@ from multiprocessing import Process
 
 import numpy as np
 import pandas as pd
-from common import HERE, arguments, scratch, unskew
+from common import HERE, arguments, peer, result, scratch, unskew
 from PIL import Image
 
 from unskew import load_task
@@ -23,7 +24,8 @@ from unskew.engine.reading import read_images
 from unskew.models.encoders import find_encoder
 from unskew.options import DEFAULT_ENCODER
 
-options = arguments(__doc__, rows=[10_000, 100_000, 1_000_000], uncached=[10_000, 100_000])
+options = arguments(__doc__, rows=[10_000, 100_000, 1_000_000], uncached=[10_000, 100_000], embedded=[1_000_000])
+SIGLIP = "google/siglip-base-patch16-224"
 task, rng = load_task("waterbirds"), np.random.default_rng(0)
 
 
@@ -88,13 +90,53 @@ def draw(folder, count):
     table.to_csv(folder / "table.csv", index=False)
 
 
+def embed(folder, count):
+    """Rows of 768 in a .npy file: each a real bird's embedding by SigLIP with some noise. No image is there."""
+    birds = load_data(options.data / "birds", task).split("validation").take(np.arange(200))
+    with Embedder(find_encoder(SIGLIP)) as embedder:
+        real = embedder.images(read_images(birds.images()))
+        np.save(folder / "texts.npy", embedder.texts(task.class_prompts))
+    chosen = rng.integers(0, len(birds), count)
+    table = birds.table.frame[["bird", "background"]].iloc[chosen]
+    table.insert(0, "path", [f"{row // 1000}/{row}.jpg" for row in range(count)])
+    table.to_csv(folder / "table.csv", index=False)
+    table.assign(split=rng.choice(["train", "test"], count, p=[0.8, 0.2])).to_csv(folder / "split.csv", index=False)
+    rows = np.lib.format.open_memmap(folder / "embeddings.npy", "w+", np.float32, (count, real.shape[1]))
+    for start in range(0, count, 10_000):
+        some = real[chosen[start : start + 10_000]]
+        rows[start : start + 10_000] = some + (rng.random(some.shape, dtype=np.float32) - 0.5) / 20
+    rows.flush()
+
+
+def measure_embedded(count):
+    """The first audit embeds the task's texts, if the cache lacks them, and is not the one that is timed."""
+    with scratch() as folder:
+        prepare_apart(embed, folder, count)
+        given = "waterbirds", "--model", SIGLIP, "--embeddings", folder / "embeddings.npy", "--data"
+        _, audit = (unskew("audit", *given, folder / "table.csv", "-o", folder / "out") for _ in range(2))
+        plain, bare = peer("numpy_audit", folder), peer("numpy_audit", folder, "bare")
+        found = [group["accuracy"] for group in result(folder / "out")["scores"]["groups"]]
+        assert np.allclose(found, plain.answer, atol=1e-4)
+        fix = unskew("fix", *given, folder / "split.csv", "-o", folder / "fix")
+    print(
+        f"| {count:,} | {audit.seconds:.1f} | {audit.gigabytes:.2f} | {audit.seconds / plain.seconds:.1f}× "
+        f"{plain.seconds:.1f} s | {audit.seconds / bare.seconds:.1f}× {bare.seconds:.1f} s | {fix.seconds:.0f} | "
+        f"{fix.gigabytes:.2f} |",
+        flush=True,
+    )
+
+
+def prepare_apart(prepare, folder, count):
+    """In a process of its own, since a child's peak memory starts from its parent's."""
+    preparing = Process(target=prepare, args=(folder, count))
+    preparing.start()
+    preparing.join()
+
+
 def measure(prepare, count, *variants):
     with scratch() as folder:
         os.environ["UNSKEW_CACHE"] = str(folder / "cache")
-        # In a process of its own, since a child's peak memory starts from its parent's.
-        preparing = Process(target=prepare, args=(folder, count))
-        preparing.start()
-        preparing.join()
+        prepare_apart(prepare, folder, count)
         audit = "audit", "waterbirds", "--data", folder / "table.csv", "-o", folder / "out"
         runs = [unskew(*audit, *(f"--{name}={folder / file}" for name, file in each.items())) for each in variants]
         assert len(pd.read_csv(folder / "out" / "samples.csv", usecols=["correct"])) == count
@@ -102,7 +144,11 @@ def measure(prepare, count, *variants):
 
 
 if __name__ == "__main__":
-    print("| Rows | Cached, s | GB | Again, s | GB | From predictions, s | GB |\n" + "|---" * 7 + "|")
+    print("| Rows of 768 | Audit, s | GB | Against NumPy with labels | Against the bare pass | Fix, s | GB |")
+    print("|---" * 7 + "|")
+    for count in options.embedded:
+        measure_embedded(count)
+    print("\n| Rows | Cached, s | GB | Again, s | GB | From predictions, s | GB |\n" + "|---" * 7 + "|")
     for count in options.rows:
         measure(fill, count, {}, {}, {"predictions": "predictions.csv"})
     print("\n| Images | First run, s | GB |\n|---|---|---|")
