@@ -13,7 +13,6 @@ import pyarrow as pa
 from unskew.arrays import Ints
 from unskew.data import celeba, folders, img2dataset, labelled, shards
 from unskew.data.account import Account, Source
-from unskew.data.annotated import read_annotated
 from unskew.data.dataset import Dataset
 from unskew.data.locate import locate
 from unskew.data.paths import user_path
@@ -103,8 +102,11 @@ def _read(data: DataInput, task: BaseTask | None, reading: Reading, others: Coll
             hint = f" On the hub it would be hf://datasets/{data}." * (str(data).count("/") == 1 and not path.suffix)
             raise UnskewError(f"There is no table or folder at {path}.{hint}")
         return dataset
-    if (task is None or task.needs_annotations) and (dataset := read_annotated(path, task, reading)) is not None:
-        return dataset
+    if task is None or task.needs_annotations:
+        from unskew.data.annotated import read_annotated
+
+        if (dataset := read_annotated(path, task, reading)) is not None:
+            return dataset
     if path.is_file():
         return shards.read_path(path, reading) or labelled.read_file(path, task, reading, account)
     return celeba.read(path, account) or _read_folder(path, task, reading, others, account)

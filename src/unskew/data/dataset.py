@@ -128,7 +128,8 @@ class Dataset:
     def names(self) -> "pd.Series[str]":
         """Each image's name as results give it, without a step of Python for each."""
         if self.table.is_text(self.path_column):
-            return self.table.text(self.path_column).str.replace("\\", "/", regex=False).reset_index(drop=True)
+            names = self.table.text(self.path_column).reset_index(drop=True)
+            return names.str.replace("\\", "/", regex=False) if names.str.contains(r"\\").any() else names
         return pd.Series([legible(image.name) for image in self.images()], dtype=str)
 
     def embedded_images(self) -> EmbeddedImages:

@@ -48,7 +48,7 @@ def from_cells(cells: list[list[str]], origin: str, path_column: str | None, *, 
 
 def _plain_rows(text: str, separator: str) -> pd.DataFrame | None:
     """Every row, numbered from 1, by Arrow's far quicker parser. None if the text has anything that needs care."""
-    if '"' in text or f"{separator} " in text or "\n " in text:
+    if '"' in text or (" " in text and (f"{separator} " in text or "\n " in text)):
         return None
     names = [
         str(at) for at in range(re.split("[\r\n]", text[:_HEADER_SEARCH_LETTERS], maxsplit=1)[0].count(separator) + 1)

@@ -267,6 +267,17 @@ class ImageSet:
         return np.sort(list({digest: at for at, digest in enumerate(self.digests) if digest in chosen}.values()))
 
 
+def digest_starts(digests: Sequence[bytes]) -> Ints:
+    """The first eight bytes of each digest as a number, which sort as the digests do."""
+    return np.array(digests, dtype="S8").view(">u8").astype(np.uint64)
+
+
+def count_copies(digests: Sequence[bytes]) -> int:
+    """How many digests repeat an earlier one. Sorting their starts mostly settles it, far sooner than a set."""
+    starts = np.sort(digest_starts(digests))
+    return len(digests) - len(set(digests)) if (starts[1:] == starts[:-1]).any() else 0
+
+
 def reading_order(refs: Sequence[ImageRef], positions: Iterable[int]) -> list[int]:
     """Sort positions so that files come in order, and each shard is read once from its start to its end."""
     shards: dict[int, int] = {}

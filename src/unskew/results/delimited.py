@@ -3,6 +3,8 @@
 Whole columns are handled by Arrow, since pandas' writer takes longer for a million rows than all of their audit.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ import pyarrow.compute as pc
 
 from unskew.data.paths import valid_text
 
-_ROWS_AT_ONCE = 100_000
+_ROWS_AT_ONCE, _THREADS = 50_000, 4
 _FORMULA, _NUMBER = r"^([\s\pZ\v\x1c-\x1f\x85]*[=+\-@]|[\t\r])", r"^[+-]?\d+(\.\d+)?$"
 _NEEDS_CARE = r'^[^\w./]|[",\r\n]'
 
@@ -20,14 +22,17 @@ _NEEDS_CARE = r'^[^\w./]|[",\r\n]'
 def csv_bytes(frame: pd.DataFrame, digits: int = 6) -> bytes:
     """Floating-point numbers get so many significant `digits`, and a missing value is an empty cell."""
     names = _as_text(pd.Series(list(frame.columns), dtype=object), "'").to_pylist()
-    pieces: list[Any] = [f"{','.join(names)}\n".encode()]
-    for start in range(0, len(frame) if names else 0, _ROWS_AT_ONCE):
-        columns = [_cells(cells, name, digits) for name, cells in frame.iloc[start : start + _ROWS_AT_ONCE].items()]
-        if len(columns) == 1:  # a blank line would be no row
-            columns = [pc.if_else(pc.equal(columns[0], ""), '""', columns[0])]
-        lines = pc.binary_join_element_wise(*columns, ",")
-        pieces += [pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer(), b"\n"]
-    return b"".join(pieces)
+    parts = (frame.iloc[start : start + _ROWS_AT_ONCE] for start in range(0, len(frame) if names else 0, _ROWS_AT_ONCE))
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return b"\n".join([",".join(names).encode(), *pool.map(partial(_lines, digits=digits), parts), b""])
+
+
+def _lines(rows: pd.DataFrame, digits: int) -> Any:
+    columns = [_cells(cells, name, digits) for name, cells in rows.items()]
+    if len(columns) == 1:  # a blank line would be no row
+        columns = [pc.if_else(pc.equal(columns[0], ""), '""', columns[0])]
+    lines = pc.binary_join_element_wise(*columns, ",")
+    return pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer()
 
 
 def _cells(cells: "pd.Series[Any]", name: object, digits: int) -> Any:

@@ -3,13 +3,13 @@
 import os
 
 import numpy as np
+import pandas as pd
 
 from unskew.data.dataset import Dataset
 from unskew.data.embedded.rows import NO_EMBEDDING
-from unskew.data.images import ImageRef, ImageSet
+from unskew.data.images import ImageRef, ImageSet, digest_starts
 from unskew.engine.reading import read_images
 from unskew.errors import UnskewError
-from unskew.results.fixed import short_digests
 
 
 def copies_note(dataset: Dataset, split: str, scored: ImageSet) -> list[str]:
@@ -21,11 +21,11 @@ def copies_note(dataset: Dataset, split: str, scored: ImageSet) -> list[str]:
         others = _could_be_copies(rows, scored)
     except UnskewError as error:
         return [f"The other splits were not searched for copies of these images. {error}"]
-    if not len(copies := np.flatnonzero(np.isin(short_digests(scored.digests), short_digests(others.digests)))):
+    if not len(copies := np.flatnonzero(pd.Series(digest_starts(scored.digests)).isin(digest_starts(others.digests)))):
         return []
-    twin = others.refs[others.digests.index(scored.digests[copies[0]])]
+    first, twin = scored.refs[copies[0]], others.refs[others.digests.index(scored.digests[copies[0]])]
     return [
-        f"Scored images that are also in another split: {len(copies):,}, such as {scored.refs[copies[0]].name}, there as "
+        f"Scored images that are also in another split: {len(copies):,}, such as {first.name}, there as "
         f"{twin.name}. A model that was trained on that split looks better than it is."
     ]
 

@@ -18,14 +18,18 @@ from unskew.workflow.run import Run
 def data_fingerprint(digests: list[bytes], labels: Ints) -> str:
     """The same for the same images and labels, wherever they lie and in whatever order."""
     labels = np.ascontiguousarray(labels, dtype=np.int64)
-    if len(lengths := set(map(len, digests))) != 1 or min(lengths) < 8:
+    if len(set(map(len, digests))) != 1:
         each = sorted(digest + row.tobytes() for digest, row in zip(digests, labels, strict=True))
         return hashlib.sha256(b"".join(each)).hexdigest()
-    # The same bytes in the same order, ten times as fast: sorted by their starts, the rows are nearly in order.
-    starts = np.frombuffer(b"".join(digests), dtype=np.uint8).reshape(len(digests), -1)
-    rows = np.hstack([starts, labels.reshape(len(digests), -1).view(np.uint8)])
-    nearly = rows.view(f"S{rows.shape[1]}")[starts[:, :8].copy().view(">u8")[:, 0].astype(np.uint64).argsort(), 0]
-    return hashlib.sha256(np.sort(nearly, kind="stable").tobytes()).hexdigest()
+    # The same bytes in the same order, ten times as fast. Rows whose starts all differ are sorted by those alone.
+    rows = np.empty(len(digests), [("digest", f"S{len(digests[0])}"), ("labels", np.int64, labels.shape[1:])])
+    rows["digest"], rows["labels"] = digests, labels
+    starts = rows["digest"].astype("S8").view(">u8").astype(np.uint64)
+    order = starts.argsort()
+    ordered = rows.view(f"S{rows.itemsize}").take(order)
+    if not np.diff(starts[order]).all():
+        ordered.sort(kind="stable")
+    return hashlib.sha256(ordered.view(np.uint8).data).hexdigest()
 
 
 def provenance(task: BaseTask, run: Run, session: Session[Any] | None, **fields: Any) -> Provenance:

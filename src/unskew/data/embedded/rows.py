@@ -83,10 +83,10 @@ class EmbeddedImages(ImageSet):
     def blocks(self) -> Iterator[tuple[Ints, Floats]]:
         """The unit embeddings a block at a time, in the file's order, each block with its positions."""
         for positions, block in self.given.matrix.blocks(self.rows):
-            yield positions, block / self.given.lengths[self.rows[positions], None]
+            yield positions, block * (1 / self.given.lengths[self.rows[positions], None])
 
     def __getitem__(self, positions: Ints | slice) -> Floats:
         """The unit embeddings at these positions."""
         taken = self.given.matrix.take(rows := self.rows[positions])
-        taken /= self.given.lengths[rows, None]
+        taken *= 1 / self.given.lengths[rows, None]
         return taken

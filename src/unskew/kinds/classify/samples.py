@@ -10,7 +10,7 @@ import pandas as pd
 
 from unskew.arrays import UNKNOWN, Floats, Ints
 from unskew.data.dataset import Dataset
-from unskew.data.images import ImageRef, ImageSet
+from unskew.data.images import ImageRef, ImageSet, count_copies
 from unskew.data.picked import picked_rows
 from unskew.data.sampling import balanced_sample
 from unskew.engine.reading import read_images
@@ -165,7 +165,7 @@ class Samples:
             notes.append(f"Fewer than {SMALL_GROUP} images belong to {listing(small, most=4)}: too few to rely on.")
         if self.train is not None and scores.weighted_average is None:
             notes.append("There is no train-weighted average: the training and scored images differ in their groups.")
-        if copies := len(digests) - len(set(digests)):
+        if copies := count_copies(digests):
             notes.append(f"Copies of other scored images: {copies:,}. Each counts again, which narrows the intervals.")
             notes += self._conflicting_copies(digests)
         return notes
