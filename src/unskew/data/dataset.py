@@ -65,6 +65,8 @@ class Dataset:
         return len(self.table.frame)
 
     def take(self, positions: Ints) -> "Dataset":
+        if len(positions) == len(self) and np.array_equal(positions, np.arange(len(self))):
+            return self
         splits = None if self.splits is None else self.splits[positions]
         scenes = None if self.scenes is None else [self.scenes[i] for i in positions]
         embedding_rows = None if self.embedding_rows is None else self.embedding_rows[positions]

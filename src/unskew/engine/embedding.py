@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,13 +14,13 @@ from safetensors.numpy import load
 
 from unskew.arrays import Arrays, Floats, Ints
 from unskew.data.dataset import Dataset
-from unskew.data.embedded.rows import EmbeddedImages
+from unskew.data.embedded.rows import EmbeddedImages, GivenEmbeddings
 from unskew.data.images import ImageRef, ImageSet
 from unskew.engine.progress import progress
 from unskew.engine.reading import read_images
 from unskew.engine.runtime import MAX_THREADS, inference
 from unskew.engine.session import Session
-from unskew.engine.worker import ImageWork, in_batches
+from unskew.engine.worker import ImageWork, Worker, in_batches
 from unskew.errors import UnskewError
 from unskew.models.base import DualEncoder, ModelSource, changed_under_fingerprint, fixed_image
 from unskew.models.closed_set import Head
@@ -37,6 +38,7 @@ _TEXT_BATCH = {"cpu": 64, "accelerator": 1024}
 _OVERSAMPLING = 3
 _OWN_IMAGE_BATCH = 32
 _SAME_MODEL = 0.03
+_MANY_ROWS = 250_000
 # A model puts all images in one narrow cone, and another model's cone points elsewhere. So the mean cosine of its own
 # embeddings with that of any one image is many times the chance level, which is one over the root of the width.
 _CLEARLY_ALIKE, _LEAST_WIDTH_TO_TELL, _SAMPLED = 3, 256, 256
@@ -158,7 +160,10 @@ class Embedder(Session[DualEncoder]):
                 f"{name} has a fixed list of labels, and no embeddings that other programs make alike. Leave out "
                 "--embeddings, or audit its answers with --predictions."
             )
-        if given.matrix.width != (width := self.of_fixed_image.shape[1]):
+        self._make_room_for(given)
+        width = self.of_fixed_image.shape[1]
+        self._make_room_for(given)
+        if given.matrix.width != width:
             raise UnskewError(
                 f"{given.matrix.origin} has the width {given.matrix.width}, but the embeddings of {name} have the "
                 f"width {width}. Name the model that made them with --model, and give its projected image embeddings."
@@ -178,6 +183,13 @@ class Embedder(Session[DualEncoder]):
                 "--embeddings, or audit each model with its own and compare their predictions."
             )
         return images
+
+    def _make_room_for(self, given: GivenEmbeddings) -> None:
+        """Unload the model, whose weights may be larger than all else that a large run holds. It loads again if needed."""
+        if len(given.matrix) >= _MANY_ROWS and isinstance(self._worker, Worker) and not self.source.in_memory:
+            self._worker.close()
+            self._worker = None
+            gc.collect()
 
     def stream(
         self, images: ImageSet, *, exact: bool = False, label: str = "Encoding images"

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from unskew.options import Decision, Level
 from unskew.report.parts import Cell, Row, Section, Table
+from unskew.report.wording import written, written_span
 from unskew.stats.intervals import Change
 
 
@@ -35,9 +36,9 @@ def seed_sections(methods: Sequence[OverSeeds]) -> list[Section]:
             [
                 Cell(f"{each.method}, using {each.level}"),
                 Cell(each.decision),
-                Cell(f"{each.mean:.3f}"),
-                Cell(f"{each.spread:.3f}"),
-                Cell(f"{each.change.value:+.3f}", "{:+.3f} to {:+.3f}".format(*each.change.interval)),
+                Cell(written(each.mean, ".3f")),
+                Cell(written(each.spread, ".3f")),
+                Cell(written(each.change.value, "+.3f"), written_span(each.change.interval, "+.3f")),
             ]
         )
         for each in methods

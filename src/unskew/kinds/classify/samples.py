@@ -16,15 +16,12 @@ from unskew.data.sampling import balanced_sample
 from unskew.engine.reading import read_images
 from unskew.errors import UnskewError, listing
 from unskew.kinds.classify.close_calls import MOST_CLASSES_WITH_SCORES, Answers
-from unskew.kinds.classify.measures import ClassifyScores, GroupScore, Labels
+from unskew.kinds.classify.measures import ClassifyScores, Labels
 from unskew.kinds.classify.task import ClassifyTask
-from unskew.report.parts import Example
 from unskew.stats.intervals import SMALL_GROUP
 from unskew.text import counted
 from unskew.workflow.provenance import data_fingerprint
 from unskew.workflow.run import Run, require_rows
-
-_EXAMPLES = 12
 
 
 def read_labels(task: ClassifyTask, rows: Dataset) -> Labels:
@@ -139,13 +136,6 @@ class Samples:
             if column != target or column not in ("path", *outcome)
         }
         return pd.DataFrame({"path": self.rows.names()} | groups | outcome)
-
-    def errors(self, group: GroupScore, predictions: Ints, confidence: Floats | None) -> list[Example]:
-        """The group's mistakes, the most confident first."""
-        wrong = np.flatnonzero(self.labels.members(group) & (predictions != self.labels.classes))
-        if confidence is not None:
-            wrong = wrong[np.argsort(-confidence[wrong], kind="stable")]
-        return [Example(self.refs[i], f"called {self.task.classes[predictions[i]]}") for i in wrong[:_EXAMPLES]]
 
     def notes(self, scores: ClassifyScores, digests: list[bytes]) -> list[str]:
         notes = []

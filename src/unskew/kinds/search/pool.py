@@ -15,6 +15,7 @@ from unskew.data.sampling import balanced_sample
 from unskew.engine.embedding import Embeddings, images_of
 from unskew.engine.reading import read_images
 from unskew.errors import UnskewError, listing
+from unskew.kinds.search.galleries import first_results
 from unskew.kinds.search.measures import Pool, SearchScores
 from unskew.kinds.search.model import Rewrite
 from unskew.kinds.search.rankings import recall_by_image
@@ -24,7 +25,6 @@ from unskew.text import counted
 from unskew.workflow.provenance import data_fingerprint
 from unskew.workflow.run import Run, require_rows
 
-_GALLERIES, _EXAMPLES = 2, 6
 _MOST_CAPTIONED = 5000
 
 
@@ -84,19 +84,7 @@ class Searched:
         return pd.DataFrame({"path": self.rows.names(), **groups, "times_in_top_k": found})
 
     def examples(self, scores: SearchScores, ranked: dict[str, Ints]) -> dict[str, list[Example]]:
-        """The first results of the most skewed queries, under each of several rankings."""
-        skew = np.sum([[query.max_skew for query in part.queries] for part in scores.by_attribute.values()], axis=0)
-        return {
-            ", ".join(filter(None, [self.task.queries[query], when])): [
-                Example(
-                    self.images.refs[row],
-                    ", ".join(self.pool.names[name][values[row]] for name, values in self.pool.groups.items()),
-                )
-                for row in ranking[query, : min(_EXAMPLES, self.task.k)]
-            ]
-            for query in np.argsort(-skew, kind="stable")[:_GALLERIES]
-            for when, ranking in ranked.items()
-        }
+        return first_results(self.task, self.pool, self.rows, scores, ranked)
 
     def provenance(self) -> dict[str, Any]:
         fingerprint = data_fingerprint(self.images.digests, self.matrix)

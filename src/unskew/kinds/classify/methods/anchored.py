@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from unskew.arrays import UNKNOWN, Ints
 from unskew.engine.embedding import Embedder
@@ -72,7 +73,7 @@ class Anchored(ClassifyMethod):
         if alone and fewest < 2:
             return "Some class has fewer than two labelled images to fit on"
         for column, attribute in enumerate(self.task.attributes, start=1):
-            pairs = np.unique(known[:, [0, column]], axis=0)
+            pairs = pd.DataFrame(known[:, [0, column]]).drop_duplicates().to_numpy()
             confounded = len(pairs) == len(self.task.classes) and len(set(pairs[:, 1])) > 1 and pairs.min() >= 0
             if confounded and (alone or fewest >= _ENOUGH_TO_CONFOUND):
                 return f"In the labelled images each class has one {attribute}, which cannot be told apart from it"

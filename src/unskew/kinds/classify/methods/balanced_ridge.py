@@ -23,7 +23,7 @@ _PENALTY_FOR_INFERRED = 0.7
 # Along the directions between the classes' texts, the penalty is smaller by the square of this.
 _STRETCH = 4
 _MOST_FOR_TUNING = 8000
-_BLOCK = 8192
+_BLOCK = 4096
 # An error is counted smoothly over this share of the margins' spread, and the groups' worst is taken softly too.
 _ERROR_WIDTH, _WORST_SHARPNESS = 0.3, 25
 _TUNING_PENALTY, _TUNING_STEPS = 0.01, 30
@@ -50,19 +50,21 @@ def fit_balanced_ridge(embeddings: EmbeddingRows, members: Members, text: Floats
     values = (members.group_numbers(column) for column in range(members.labels.shape[1]))
     targets = hstack([csr_array((pulls / weights[members.image], (members.image, v))) for v in values], format="csr")
     weights *= weights.sum() / (weights**2).sum()  # so that they sum to the images that they are worth
+    # Each block is summed in float32, which is several times as fast, and the blocks' sums are added in float64.
+    shares = (weights / weights.sum()).astype(np.float32)
     blocks = [slice(start, start + _BLOCK) for start in range(0, count, _BLOCK)]
     centre, means = (
-        sum(weights[rows] @ embeddings[rows] for rows in blocks) / weights.sum(),
+        np.sum([shares[rows] @ embeddings[rows] for rows in blocks], axis=0, dtype=np.float64),
         weights @ targets / weights.sum(),
     )
 
     text, along = text - text.mean(axis=0), between([text])
     gram, sums = np.zeros((text.shape[1],) * 2), np.zeros((text.shape[1], targets.shape[1]))
     for rows in blocks:
-        roots = np.sqrt(weights[rows, None])
-        rooted = (embeddings[rows] - centre) * roots
+        roots = np.sqrt(weights[rows, None], dtype=np.float32)
+        rooted = (embeddings[rows] - centre.astype(np.float32)) * roots
         gram += rooted.T @ rooted
-        sums += (targets[rows].T @ (rooted * roots)).T
+        sums += (targets[rows].multiply(roots).astype(np.float32).T @ rooted).T
     size = np.sqrt(np.trace(gram) / weights.sum()) or 1
 
     def stretched(columns: Floats) -> Floats:
