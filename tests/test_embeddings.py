@@ -209,6 +209,8 @@ def test_copies_of_test_rows_are_kept_from_the_fit(shapes, model):
     assert result.fit.images_seen == {"train": 16, "validation": 20}
     again = unskew.audit(TASK, data, model=result, embeddings=both, split="all")
     assert "fitted on 36 of these images" in again.verdict
+    assert "could not be checked" not in " ".join(again.notes)
+    assert "fitted on embeddings and is scored on images" in " ".join(unskew.audit(TASK, frame, model=result).notes)
     assert "also in another split: 3" in " ".join(unskew.audit(TASK, data, model=model, embeddings=both).notes)
 
 

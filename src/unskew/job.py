@@ -25,7 +25,7 @@ from unskew.workflow.measuring import measure_model
 from unskew.workflow.prediction_files import named_predictions
 from unskew.workflow.run import Run, as_list
 from unskew.workflow.seeds import read_seeds
-from unskew.workflow.subject import fix_files, require_takes_embeddings
+from unskew.workflow.subject import fix_files, require_takes_embeddings, unchecked_overlap_notes
 
 AnyResult = TypeVar("AnyResult", bound=Result)
 
@@ -118,6 +118,8 @@ class Job:
             split = result.provenance.split
             more["provenance"] = result.provenance.model_copy(update={"split": split and dataset.split_name(split)})
             more["account"] = dataset.account
+        models = self.run.model, self.run.against
+        more["notes"] = result.notes + unchecked_overlap_notes(models, with_embeddings=self._embeddings is not None)
         more["verdict"] = " ".join([result.verdict, *self._doubts])
         result = result.model_copy(update=more).with_arguments(self._given)
         if self._given["output"] is None:

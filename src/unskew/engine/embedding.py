@@ -185,7 +185,7 @@ class Embedder(Session[DualEncoder]):
         return images
 
     def _make_room_for(self, given: GivenEmbeddings) -> None:
-        """Unload the model, whose weights may be larger than all else that a large run holds. It loads again if needed."""
+        """Unload the model, which may be larger than all else that a large run holds. It loads again if needed."""
         if len(given.matrix) >= _MANY_ROWS and isinstance(self._worker, Worker) and not self.source.in_memory:
             self._worker.close()
             self._worker = None

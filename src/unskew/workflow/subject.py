@@ -24,6 +24,8 @@ from unskew.results.replacing import record_of
 from unskew.results.whereabouts import split_local
 
 AnySession = TypeVar("AnySession", bound=Session[Any])
+FITTED_ON_EMBEDDINGS = "fitted_on_embeddings"
+"""An array that a fix has if its `fitted_on` holds the digests of given embeddings, and not of image files."""
 
 
 class Subject(ABC, Generic[AnySession]):
@@ -112,6 +114,19 @@ def as_fixed(model: Any, kind: str | None = None) -> FixedModel | None:
     if kind not in (None, fixed.manifest.kind):
         raise UnskewError(f"The model is a fix for a task of kind {fixed.manifest.kind!r}, and this task is {kind!r}.")
     return fixed
+
+
+def unchecked_overlap_notes(models: Iterable[Any], *, with_embeddings: bool) -> list[str]:
+    """A fix knows the images that it was fitted on only in the form in which it saw them."""
+    fixes = [
+        each.arrays for each in map(as_fixed, models) if each is not None and len(each.arrays.get("fitted_on", ()))
+    ]
+    then, now = ("images", "embeddings") if with_embeddings else ("embeddings", "images")
+    note = (
+        f"The fix was fitted on {then} and is scored on {now}, so it could not be checked that it has not seen these. "
+        "If it has, its figures are too good."
+    )
+    return [note] * any((FITTED_ON_EMBEDDINGS in arrays) != with_embeddings for arrays in fixes)
 
 
 def _base_of(fixed: FixedModel, override: Any) -> Any:

@@ -26,7 +26,7 @@ from unskew.workflow.method import Evidence, Fit, Method, Methods, Storable, Too
 from unskew.workflow.provenance import provenance
 from unskew.workflow.run import Run
 from unskew.workflow.seeds import mean_tradeoff
-from unskew.workflow.subject import Subject
+from unskew.workflow.subject import FITTED_ON_EMBEDDINGS, Subject
 from unskew.workflow.vetting import vetted
 
 Features = TypeVar("Features")
@@ -86,6 +86,7 @@ class Trial(ABC, Generic[Features, Labels, Fixed]):
 
     def __init__(self, task: BaseTask, dataset: Dataset | None, run: Run) -> None:
         self._task, self.run, self._account = task, run, Account() if dataset is None else dataset.account
+        self._from_embeddings = dataset is not None and dataset.embeddings is not None
         self.holdout = Holdout(dataset, self.read_labels, run.limit, self.read_sets)
         self.method_options: Mapping[str, Any] = run.options
         """What methods are given as options. A kind may put an opened model in place of its name."""
@@ -244,6 +245,8 @@ class Trial(ABC, Generic[Features, Labels, Fixed]):
             **stored,
         )
         arrays["fitted_on"] = short_digests(sorted(set[bytes]().union(*seen.values())))
+        if seen and self._from_embeddings:
+            arrays[FITTED_ON_EMBEDDINGS] = np.ones(1, dtype=np.int64)
         images_seen = report.images_seen | {split: len(digests) for split, digests in seen.items()}
         folds = len(fitted.folds) if len(fitted.folds) > 1 else None
         return outcome.fields | {

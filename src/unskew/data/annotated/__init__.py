@@ -38,6 +38,8 @@ def read_annotated(path: Path, task: BaseTask | None = None, reading: Reading | 
     """Read a folder, an annotation file or a table beside annotations. Returns None if there are no annotations."""
     reading = reading or (task.read if task else RECOGNISE)
     is_table = path.is_file() and table_format(path) in TABLE_SUFFIXES and not open_images.holds_boxes(path)
+    if is_table and task is not None and task.tables_stand_alone:
+        return None
     folder = Folder(path.parent if is_table else path, reading.images)
     try:
         export = _read_export(folder, reading)
