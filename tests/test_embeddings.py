@@ -71,7 +71,7 @@ def labelled(paths, **more):
         ("audit", TASK, True, {"limit": 10, "seed": 3}),
         ("fix", TASK, True, {}),
         ("fix", TASK, False, {}),
-        ("fix", TASK, True, {"method": "dfr-up", "limit": 16}),
+        ("fix", TASK, True, {"limit": 16, "seed": 1}),
         ("compare", TASK, True, {"method": ["orth-cali", "anchored"]}),
         ("audit", every_verb.SEARCH, True, {"split": "validation"}),
         ("fix", every_verb.SEARCH, True, {}),

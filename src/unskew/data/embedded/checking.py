@@ -16,6 +16,7 @@ from unskew.data.images import ImageRef
 from unskew.errors import UnskewError
 
 _NAMES = "embedding number"
+_UNIT_ROUNDING = 1e-6
 
 
 def with_embeddings(dataset: Dataset, matrix: Matrix, repeats: Ints) -> Dataset:
@@ -35,6 +36,7 @@ def with_embeddings(dataset: Dataset, matrix: Matrix, repeats: Ints) -> Dataset:
             f"{matrix.where(broken[0])}: the embedding{whose} {problem}.{others} Embed that image again, or remove "
             "its row from both the data and the embeddings."
         )
+    lengths[np.abs(lengths - 1) < _UNIT_ROUNDING] = 1  # so that the model's own rows are used bit for bit
     repeats = repeats[repeats[:, 0] != repeats[:, 1]]
     digests = with_shared_digests(digests, np.vstack([near_copies, repeats[(position_of[repeats] >= 0).all(axis=1)]]))
 
