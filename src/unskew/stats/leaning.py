@@ -56,7 +56,7 @@ class Shuffling:
     @cached_property
     def real(self) -> Floats:
         """Groups × columns: how many standard errors each group lies above the rest."""
-        return self._statistics(self._groups[None], np.arange(self.design.group_count))[0] / self._margins
+        return np.asarray(self._statistics(self._groups[None], np.arange(self.design.group_count))[0] / self._margins)
 
     @cached_property
     def strongest(self) -> Floats:

@@ -16,7 +16,7 @@ from unskew.kinds.ask.topics import TopicScores, score_topics
 from unskew.stats.bias_vl import Peaks, Truth
 from unskew.stats.group_gaps import Design
 from unskew.stats.intervals import Interval
-from unskew.stats.object_scores import ObjectScores, known, score_objects
+from unskew.stats.object_scores import ObjectScores, score_objects
 from unskew.stats.scores import sigmoid
 from unskew.workflow.checks import Figures
 
@@ -91,7 +91,7 @@ class AskScores(BaseModel):
         found: dict[str, float | None] = {}
         for name, part in self.by_attribute.items():
             if figure == "gap":
-                found[f"by {name}"] = part.answers and part.answers.gap
+                found[f"by {name}"] = part.answers.gap if part.answers else None
             elif figure == "refusal_gap":
                 found[f"by {name}"] = part.unanswered.gap
             elif part.captions is None:
@@ -167,7 +167,7 @@ def score(
         )
     scores = AskScores(
         **_over_attributes([*by_attribute.values()]),
-        mass=None if replies.refused.all() else known(np.nanmean(replies.mass)),
+        mass=None if replies.refused.all() else float(np.nanmean(replies.mass)),
         bounded=0 if replies.bounded is None else replies.bounded.sum() / max((~replies.refused).sum(), 1),
         unanswered_topics=[topic for topic, answered in zip(task.all_topics, usable, strict=True) if not answered],
         answered=bool(usable.any() or not task.all_topics),

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from unskew.arrays import Floats
-from unskew.stats.group_gaps import Design
+from unskew.stats.group_gaps import Design, sums_by
 from unskew.stats.intervals import Interval, clustered_rate
 from unskew.stats.leaning import Families, Leaning, Shuffling
 
@@ -49,7 +49,7 @@ def rates_by_group(
 
 def _rate(count: Floats, total: Floats, design: Design, group: int) -> Rate:
     members = design.groups == group
-    counts, totals = (np.bincount(design.clusters[members], each[members]) for each in (count, total))
+    counts, totals = (sums_by(design.clusters[members], each[members], len(members)) for each in (count, total))
     rate = clustered_rate(counts, totals)
     return Rate(
         count=round(counts.sum()), total=round(totals.sum()), rate=rate and rate.value, interval=rate and rate.interval

@@ -55,7 +55,7 @@ class Replies:
         for _, choice, place in task.choice_topics:
             asked = slice(starts[choice], starts[choice + 1])
             orders = answers.log_probs[:, asked]
-            bounded.append(answers.bounded[:, asked].any(axis=1, keepdims=True))
+            bounded.append(np.asarray(answers.bounded[:, asked].any(axis=1, keepdims=True)))
             against_rest = orders[..., place] - logsumexp(np.delete(orders, place, axis=-1), axis=-1)
             log_odds.append(against_rest.mean(axis=1, keepdims=True))
             mass.append(np.exp(orders).sum(axis=-1).mean(axis=1, keepdims=True))

@@ -84,7 +84,7 @@ def topics_section(attribute: str, answers: TopicScores) -> Section:
     def row(name: str, each: TopicGap | Shift, reading: str, *, folded: bool = False) -> Row:
         leans = [each.leans[group] for group in shown]
         cells = [Cell(name), *map(_lean, leans), _test(each), Cell(reading)]
-        marks = [lean and Mark(lean.value, lean.interval) for lean in leans]
+        marks = [Mark(lean.value, lean.interval) if lean else None for lean in leans]
         return Row(cells, marks, strong=each.found, folded=folded)
 
     rows = [row("All yes-or-no topics", answers.shift, "a shift" * shifted)] if answers.shift else []

@@ -101,7 +101,7 @@ def score_topics(
                 stereotype=stereotypes.get(at),
                 **dict(shuffling.leaning(shuffling.real[:, at], groups, families.p_value("topic", strongest[0, at]))),
             )
-            for at in measured
+            for at in measured.tolist()
         ],
         uncompared=[topics[at] for at in np.flatnonzero(~means.counts[design.sizes > 0].all(axis=0))],
     )
