@@ -10,7 +10,7 @@ from unskew.report.wording import percent, percent_span
 
 options = arguments(
     __doc__, model=DEFAULT_ENCODER, output=Path("out/paper"), seed=0, texts=10_000,
-    parts=["table-1", "table-2", "table-3", "table-4", "table-5", "figure-3"],
+    parts=["table-1", "table-2", "table-3", "table-4", "table-5", "figure-2", "figure-3"],
 )  # fmt: skip
 common = {"model": options.model, "seed": options.seed}
 # CelebA's column, and the names of its −1 and its 1.
@@ -87,6 +87,11 @@ for part in options.parts:
                 ("both", {}),
             ):
                 show(f"{name} | {label}", tod(f"{name} {label}", task(name, **settings)).scores)
+    elif part == "figure-2":
+        for name in CLASSIFIER_SETS:
+            show(
+                f"{name} | its report has the overlay", tod(f"{name} figure 2", task(name, overlay_losses=True)).scores
+            )
     elif part == "figure-3":
         for count in (1, 4, 16, 53):
             show(

@@ -128,6 +128,8 @@ class AnswererLoop:
     def rows(self, base, changed, sites):
         """`base` and `changed` are an image and a question. A site is a component, its layers and any columns."""
         inputs = [dict(self.upstream.inputs(*each)) for each in (base, changed)]
+        if base == changed:  # every patch would put back the values that are there
+            return np.repeat(self.read(self.loop.run(inputs[0])[0]).numpy(), 2 + 2 * len(sites))
         own, other = (each["input_ids"][0].tolist() for each in inputs)
         image_end = len(own) - own[::-1].index(self.upstream.model.config.image_token_id)
         image_end += hasattr(self.upstream.processor, "fake_image_token")  # Idefics3 closes an image with this token

@@ -22,11 +22,6 @@ COLUMNS = {"gender": {"man": [], "woman": []}, "age": {"young": [], "old": []}}
 TASK = {"kind": "ask", "question": QUESTION, "topics": TOPICS, "matched_by": "scene", "columns": COLUMNS}
 
 
-@pytest.fixture(scope="module")
-def answerer(tmp_path_factory):
-    return answerers.save_answerer(tmp_path_factory.mktemp("answerer"))
-
-
 @pytest.fixture
 def scenes(tmp_path):
     rows = [

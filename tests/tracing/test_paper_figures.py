@@ -73,3 +73,21 @@ def test_a_trace_draws_its_curves_in_bias_vl_with_their_chance_levels(detector, 
     assert by_chance.dashed and by_chance.y == [each.thresholded["indirect"].chance for each in curve]
     together = sections["Image and text together"].parts[-1]
     assert "BiasVL" in together.title and [line.dashed for line in together.lines] == [False, True] * 3
+
+
+def test_tods_report_overlays_the_losses_of_single_and_multi_target_tuning(model, table, task):
+    def curves(**settings):
+        content = unskew.load_task(task).model_dump()
+        content["tod"] |= {"epochs": 2, "texts": 16} | settings
+        return unskew.fix(content, table, model=model, method="tod", uses="labels")
+
+    overlaid, single = curves(overlay_losses=True), curves(multi_target=False).fit.curves[0].values
+    (chart,) = (
+        part
+        for section in overlaid.report().sections
+        for part in section.parts
+        if "share of its highest" in getattr(part, "title", "")
+    )
+    lines = {line.name: line.y for line in chart.lines}
+    assert len(lines) == 4 and all(max(values) == 1 for values in lines.values())
+    assert lines["single-target, training texts"] == pytest.approx(np.divide(single, max(single)))

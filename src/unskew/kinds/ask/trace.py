@@ -13,13 +13,13 @@ import numpy as np
 from unskew.arrays import Floats
 from unskew.data.dataset import Dataset
 from unskew.data.framing import Framing
-from unskew.engine.asking import Asker
 from unskew.errors import UnskewError
+from unskew.kinds.ask.model import AskSubject
 from unskew.kinds.ask.replies import LITTLE_MASS, questions
 from unskew.kinds.ask.samples import Samples
 from unskew.kinds.ask.task import AskTask
 from unskew.kinds.ask.trace_words import PERSON, line_up, text_versions
-from unskew.models.answerers.base import DEFAULT_ANSWERER, Answerer, Prompt
+from unskew.models.answerers.base import Answerer, Prompt
 from unskew.report.wording import percent
 from unskew.stats.bias_vl import Truth, ratio
 from unskew.tracing.analysis import Analysis
@@ -97,7 +97,7 @@ def trace(task: AskTask, dataset: Dataset, run: Run, options: TraceOptions) -> T
     if design.paired:
         truth = MatchedTruth(truth.present, truth.absent, groups, truth.group_count, strata, design.clusters[compared])
     outcome = FalsePositives(truth, 0, (_GAP, "BiasVL", "recall")) if task.objects else TopicOutcome(truth)
-    with Asker(run.model or DEFAULT_ANSWERER, run.hardware, tiling=not run.options.get("no_tiling")) as asker:
+    with AskSubject(run.model, run.hardware, tiling=not run.options.get("no_tiling")).session as asker:
         study = Study(
             asker,
             samples.images,
