@@ -110,5 +110,5 @@ class Offer:
             "null": "changing nothing",
             CONTROL: "masking an equal area elsewhere",
             "both": f"{image} and {self.descriptions.get('replace')}",
-            IMAGE_ALONE: f"{image}, under the prompt with the words",
+            IMAGE_ALONE: f"{image} alone",
         }.get(name) or self.descriptions[name]

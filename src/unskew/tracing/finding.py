@@ -144,7 +144,7 @@ def _sentences(scores: TraceScores) -> list[str]:
             return [f"There is no clear gap to trace: the {_gap(scores, first)}."]
         return [
             f"The groups differ, but this trace cannot say where the difference passes. The {_gap(scores, first)}.",
-            "The effect of {} is {:+.3f} (95% interval {:+.3f} to {:+.3f}), which could be chance.".format(
+            "The effect of {} is {:+.3f} (95% interval {:+.3f} to {:+.3f}), too near to what chance gives.".format(
                 first.description, first.total, *first.interval
             ),
         ]

@@ -7,7 +7,7 @@ from unskew.report.parts import Axis, Cell, HeatMap, Line, LineChart, Mark, Part
 from unskew.report.wording import NO_VALUE, p_value, percent, points, points_span, written, written_span
 from unskew.tracing.finding import SITES, capital, leading_total, passages
 from unskew.tracing.plan import BOTH
-from unskew.tracing.scores import PARTS, Contrast, Effect, Figure, Modalities, TraceScores
+from unskew.tracing.scores import PARTS, Contrast, Effect, Figure, Modalities, Total, TraceScores
 
 _MOST_ROWS = 12
 _ROUTES = {"indirect": "through these layers", "direct": "around them"}
@@ -45,10 +45,9 @@ def _signed(value: float | None) -> Cell:
     return Cell(written(value, "+.3f"))
 
 
-def _level(value: float, chance: float | None, test: float | None = None) -> Cell:
+def _level(value: float, chance: float | None) -> Cell:
     """A gap, with what shuffled groups give."""
-    asides = [] if chance is None else [f"chance {chance:.3f}", *([] if test is None else [p_value(test)])]
-    return Cell(written(value, ".3f"), ", ".join(asides), {"chance": chance, **({} if test is None else {"p": test})})
+    return Cell(written(value, ".3f"), "" if chance is None else f"chance {chance:.3f}", {"chance": chance})
 
 
 def _share(effect: Effect) -> Cell:
@@ -61,26 +60,29 @@ def _doing(scores: TraceScores, intervention: str) -> str:
     return capital(scores.total_of(intervention).description)
 
 
+def _intervention(total: Total) -> Cell:
+    return Cell(capital(total.description), "the prompt names the group" * total.names_the_group)
+
+
 def _totals(scores: TraceScores) -> Section:
     effects = [
         (
-            Cell(capital(total.description), "the prompt names the group" * total.names_the_group),
-            _level(total.before, total.noise_floor, total.p_value),
+            [_intervention(total), _level(total.before, total.noise_floor), Cell(p_value(total.p_value))],
             Contrast(value=total.total, interval=total.interval, chance=total.chance, stands_out=total.stands_out),
         )
         for total in scores.totals
     ]
     if scores.beyond_control is not None:
-        effects.append((Cell("Masking, less masking elsewhere"), Cell(""), scores.beyond_control))
+        effects.append(([Cell("Masking, less masking elsewhere"), Cell(""), Cell("")], scores.beyond_control))
     rows = [
-        Row([name, before, _size(each), _signed(each.chance)], [Mark(each.value, each.interval)], each.stands_out)
-        for name, before, each in effects
+        Row([*before, _size(each), _signed(each.chance)], [Mark(each.value, each.interval)], each.stands_out)
+        for before, each in effects
     ]
-    axis = Axis.covering([0, *(end for _, _, each in effects for end in each.interval)])
+    axis = Axis.covering([0, *(end for _, each in effects for end in each.interval)])
     rough = [
         Row(
             [
-                Cell(capital(total.description)),
+                _intervention(total),
                 _level(total.thresholded_before, total.thresholded_floor),
                 _size(total.thresholded),
                 _signed(total.thresholded.chance),
@@ -92,7 +94,7 @@ def _totals(scores: TraceScores) -> Section:
         )
         for total in scores.totals
     ]
-    header = ["Intervention", "Before", "Narrowed by", "By chance"]
+    before, effect = ["Intervention", "Before"], ["Narrowed by", "By chance"]
     text = (
         f"A trace changes the input and sees how far the {scores.outcome} between the groups narrows. A negative "
         "figure means that it widens. Noise alone leaves a gap, and whatever blinds the model narrows that too: “By "
@@ -100,9 +102,9 @@ def _totals(scores: TraceScores) -> Section:
         "zero. Ranges are 95% intervals for what traces of this many new images would show on average."
     )
     tables = [
-        Table(header, rows, axis, title=capital(scores.outcome)),
+        Table([*before, "Test", *effect], rows, axis, title=capital(scores.outcome)),
         Table(
-            [*header, capital(scores.quality_outcome), "Points lost"],
+            [*before, *effect, capital(scores.quality_outcome), "Points lost"],
             rough,
             stacked=True,
             in_terminal=0,
@@ -160,7 +162,7 @@ def _effects_table(scores: TraceScores, effects: Sequence[Effect], in_page: int 
         for effect in effects
     ]
     header = ["Intervention", "Part", "Through it", "Around it", "Share through it"]
-    return Table(header, rows, stacked=True, in_terminal=_MOST_ROWS, in_page=in_page)
+    return Table(header, rows, stacked=True, in_terminal=8, in_page=in_page)
 
 
 def _depths(scores: TraceScores) -> list[Section]:
