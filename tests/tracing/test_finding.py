@@ -19,7 +19,7 @@ def curve(intervention, component, shares, step=1):
     return [
         Effect(
             intervention=intervention, component=component, sweep="depth", depth=step * count, head=None,
-            name=f"up to layer {step * count}", direct=0, indirect=share, intervals={"share": (share - 0.1, share + 0.1)},
+            name=f"up to layer {step * count}", direct=0, indirect=share, intervals={"share": (share, share)},
             stands_out=abs(share) > 0.3, share=share, thresholded={}, quality={}, ruled_out=None,
         )
         for count, share in enumerate(shares, start=1)

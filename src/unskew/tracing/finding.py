@@ -21,7 +21,7 @@ def capital(text: str) -> str:
 
 def passages(scores: TraceScores) -> list[Passage]:
     """For each intervention whose total effect is clear, the parts with a clear share of it, the main one first."""
-    found = []
+    found: list[Passage] = []
     for total in _clear_totals(scores):
         curves = [curve for (name, _), curve in scores.curves().items() if name == total.intervention]
         # All that an image does must cross the connector, so its share says nothing.
