@@ -35,7 +35,7 @@ def test_a_bias_is_named_with_its_group_on_the_page_and_in_the_terminal(capsys, 
     result = audits.audit(audits.BIASED)
     biased, against, step = result.report().answers
     assert (biased.headline, against.headline) == ("Yes, by place", "cat, place: outdoors")
-    assert "30.0% right" in against.text and "against 90.0% for cat, place: indoors" in against.text
+    assert "30.0% of this group's 50 images, and on 90.0% of the rest" in against.text
     assert step.command.line == "unskew fix TASK --data DATA --model MODEL -o fix"
     result.show(tmp_path)
     assert "Is it biased? Yes, by place\nAgainst whom? cat, place: outdoors\n" in capsys.readouterr().out
@@ -52,9 +52,22 @@ def test_a_hard_class_is_no_bias_and_nobody_is_named():
     assert not [cell for row in result.report().sections[0].parts[0].rows.values() for cell in row if cell.strong]
 
 
-def test_without_an_attribute_bias_is_not_measured():
+def test_the_group_that_is_named_falls_behind_its_own_class():
+    hard_dogs = {("cat", "indoors"): 2, ("cat", "outdoors"): 30, ("dog", "indoors"): 61, ("dog", "outdoors"): 60}
+    result = audits.audit(hard_dogs, each=100)
+    assert result.scores.worst.label == "dog" and result.report().answers[1].headline == "cat, place: outdoors"
+
+
+def test_a_difference_that_is_spread_thinly_names_nobody():
+    slight = {(f"pet {pet}", place): wrong for pet in range(20) for place, wrong in (("in", 8), ("out", 17))}
+    found = audits.audit(slight).report().answers
+    assert [answer.headline for answer in found[:2]] == ["Yes, by place", "No group can be named"]
+
+
+@pytest.mark.parametrize("place", ["", "indoors"])
+def test_without_two_groups_bias_is_not_measured(place):
     task, data, predictions = audits.predicted(audits.BIASED)
-    result = unskew.audit(task, data.assign(place=""), predictions=predictions)
+    result = unskew.audit(task, data.assign(place=place), predictions=predictions)
     assert result.report().answers[0].headline == "Not measured"
 
 

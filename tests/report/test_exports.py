@@ -58,7 +58,7 @@ def test_names_stay_text_in_a_spreadsheet_and_in_a_figure(hostile):
     for file in hostile.glob("tables/*.csv"):
         with file.open() as opened:
             assert not [cell for row in csv.reader(opened) for cell in row if cell.startswith(("=", "@"))]
-    drawn = ElementTree.parse(hostile / "figures" / "where-it-goes-wrong-by-place.svg").getroot()
+    drawn = ElementTree.parse(hostile / "figures" / "where-it-goes-wrong-accuracy-by-place.svg").getroot()
     assert drawn.tag == "{http://www.w3.org/2000/svg}svg" and not drawn.findall(".//{*}script")
     assert {HOSTILE[0], HOSTILE[1], HOSTILE[2].replace("\x1b", "?"), "60.0%"} <= set(drawn.itertext())
 
@@ -95,7 +95,7 @@ def test_a_later_run_removes_its_own_stale_files_and_no_others(tmp_path):
     unskew.audit(task, data, predictions=predictions, output=tmp_path)
     (mine := tmp_path / "tables" / "mine.csv").write_text("mine")
     record = json.loads((tmp_path / "result.json").read_text())["sha256"]
-    assert {"tables/where-it-goes-wrong-by-place.csv", "figures/groups.svg"} <= set(record)
+    assert {"tables/where-it-goes-wrong-accuracy-by-place.csv", "figures/groups.svg"} <= set(record)
     unskew.audit(task, data.assign(place=""), predictions=predictions, output=tmp_path)
     assert not list(tmp_path.glob("*/*by-place*")) and mine.read_text() == "mine"
 

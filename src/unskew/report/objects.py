@@ -92,6 +92,7 @@ def objects_section(scores: ObjectScores, before: ObjectScores | None = None) ->
         in_terminal=0 if before else 8,
         folded_as="objects whose gap does not stand out from chance",
         in_page=_MOST_OBJECTS,
+        axis_label="False-positive rate",
     )
     text = (
         f"The share of a group's images without the object in which it was reported{' after the fix' * bool(before)}, "

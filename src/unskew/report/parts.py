@@ -103,6 +103,8 @@ class Table:
     """What the folded rows have in common, to follow "12 more: "."""
     in_page: int = 200
     """How many of its rows the page holds, folded or not. The exported table has them all."""
+    axis_label: str = ""
+    """For the standalone figure, which lacks the table's headers."""
 
     def all_folded(self) -> "Table":
         """The same table, closed under its title."""

@@ -288,7 +288,8 @@ class CompareResult(Result):
         else:
             fix = self.command("fix", keep=[*self.inputs_kept, "limit", "seed"], **methods[best])
             step = answers.next_step("Make that fix", "A comparison saves no model.", fix)
-        return [*unfixed, answers.use_best(self.decision, best or ""), step]
+        gain = self.verdict.removeprefix(f"Better: use {best}. ").partition(". ")[0].rstrip(".") + "." if best else ""
+        return [*unfixed, answers.use_best(self.decision, best or "", gain), step]
 
     def models_answers(self, first: str, others: Mapping[str, Sequence[Answer]]) -> list[Answer]:
         """For models or files of predictions. `others` has each one's finding: whether it is biased, against whom."""

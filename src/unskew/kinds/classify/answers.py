@@ -1,15 +1,22 @@
 """The answers that a classifier's report opens with. They rest on the same tests as its verdict."""
 
+from collections import Counter
 from collections.abc import Sequence
+
+import numpy as np
 
 from unskew.kinds.classify.discovery import Proposal
 from unskew.kinds.classify.measures import ClassifyChange, ClassifyScores, GroupScore, Summary
 from unskew.report.parts import Answer
-from unskew.report.wording import p_value, percent, percent_span, small_group_caution
+from unskew.report.wording import p_value, percent, small_group_caution
 from unskew.results import answers
 from unskew.results.base import FixResult
 from unskew.results.commands import BLANK
-from unskew.stats.intervals import ALPHA
+from unskew.stats.intervals import ALPHA, proportion, z_score
+from unskew.text import counted
+
+_SPREAD = "The difference shows over all the groups together, and no single one clearly falls behind."
+_CROSS_FITTED = "That does not prove it fair: with no test split, the groups look closer than they would on new images."
 
 # What a fix's verdict names as its cheapest next step, and the verb and options that take that step.
 _STEPS: dict[str, tuple[str, str, dict[str, str | None]]] = {
@@ -32,38 +39,58 @@ def telling_part(scores: ClassifyScores) -> Summary:
     return min(parts, key=lambda part: part.worst_group, default=scores)
 
 
+def shortfall(scores: ClassifyScores) -> tuple[GroupScore, float] | None:
+    """The lowest group that clearly does worse than the rest of its class, and the accuracy of that rest.
+
+    The worst group need not be one: its class can be hard for everyone.
+    """
+    if not (clear := clear_attributes(scores)):
+        return None
+    groups = [group for group in scores.groups if group.images and {*group.attributes} <= {*clear}]
+    _, family = np.unique([repr((group.label, *group.attributes)) for group in groups], return_inverse=True)
+    hits, totals = np.array([(group.correct, group.images) for group in groups]).T
+    z = z_score(len(groups), alpha=2 * ALPHA)  # one-sided
+    rest = proportion(np.bincount(family, hits)[family] - hits, np.bincount(family, totals)[family] - totals, z)
+    if not len(behind := np.flatnonzero(proportion(hits, totals, z).minus(rest).high < 0)):
+        return None
+    lowest = min(behind, key=lambda at: (groups[at].small, groups[at].accuracy))
+    return groups[lowest], float(rest.value[lowest])
+
+
 def named_group(scores: ClassifyScores) -> GroupScore | None:
-    return telling_part(scores).worst if clear_attributes(scores) else None
+    return found[0] if (found := shortfall(scores)) else None
 
 
 def is_biased(scores: ClassifyScores) -> bool | None:
     """None where no attribute was tested."""
-    return bool(clear_attributes(scores)) if scores.p_values else None
+    return bool(clear_attributes(scores)) if _compared(scores) else None
 
 
 def finding(scores: ClassifyScores, proposals: Sequence[Proposal] = ()) -> list[Answer]:
     """Whether it is biased, and against whom."""
-    if not scores.p_values:
+    if (biased := is_biased(scores)) is None:
         lead = f"Its errors go with the {proposals[0].attribute}, which is only a lead." if proposals else ""
         return [answers.biased(None, text=_why_untested(scores)), answers.against(None, lead)]
-    if (worst := named_group(scores)) is None:
+    if not biased:
         lowest = f"The lowest accuracy of any group is {percent(scores.worst_group)}."
         return [answers.biased(False, _by(scores)), answers.against(None, lowest)]
     tests = " and ".join(f"by {name} ({p_value(scores.p_values[name])})" for name in clear_attributes(scores))
     text = f"Within a class, accuracy differs {tests}. Over all images it is {percent(scores.average)}."
-    return [answers.biased(True, _by(scores), text), answers.against(worst.name, _standing(worst, scores))]
+    found = shortfall(scores)
+    against = answers.against(found[0].name, _standing(*found)) if found else answers.against(None, _SPREAD)
+    return [answers.biased(True, _by(scores), text), against]
 
 
 def of_fix(result: FixResult, before: ClassifyScores, after: ClassifyScores, change: ClassifyChange) -> list[Answer]:
     gain = answers.moved("The worst group's accuracy", percent(before.worst_group), percent(after.worst_group))
-    worst = named_group(after)
-    text = f"{worst.name}: {_standing(worst, after, briefly=True)}" if worst else ""
-    if not after.p_values:
-        text = _why_untested(after)
-    elif worst is None and result.fit.folds:
-        text = "That does not prove it fair: with no test split, the groups look closer than they would on new images."
     gain += f" {answers.change_in_points(change.worst_group)}"
-    return result.fix_answers(gain, answers.remains(is_biased(after), _by(after), text), _price(before, after, change))
+    if (biased := is_biased(after)) is None:
+        text = _why_untested(after)
+    elif biased:
+        text = f"Against {found[0].name}. {_standing(*found)}" if (found := shortfall(after)) else _SPREAD
+    else:
+        text = _CROSS_FITTED * bool(result.fit.folds)
+    return result.fix_answers(gain, answers.remains(biased, _by(after), text), _price(before, after, change))
 
 
 def _price(before: ClassifyScores, after: ClassifyScores, change: ClassifyChange) -> Answer:
@@ -91,24 +118,27 @@ def cheapest_step(result: FixResult) -> Answer | None:
     return None
 
 
+def _compared(scores: ClassifyScores) -> list[str]:
+    """The tested attributes of which some class has images with two values."""
+    filled = Counter((group.label, name) for group in scores.groups if group.images for name in group.attributes)
+    varied = {name for (_, name), values in filled.items() if values > 1}
+    return [name for name in scores.p_values if name in varied]
+
+
 def _by(scores: ClassifyScores) -> str:
-    clear = clear_attributes(scores)
-    return "by " + (" and ".join(clear) if clear else " or ".join(scores.p_values))
+    return "by " + (" and ".join(clear_attributes(scores)) or " or ".join(_compared(scores)))
 
 
 def _why_untested(scores: ClassifyScores) -> str:
+    if scores.p_values:
+        return "No class has images of two groups, so none could be compared."
     if any(group.attributes for group in scores.groups):
         return "The release that made this result did not test the groups' differences."
     return "No image is labelled with an attribute, so no groups could be compared."
 
 
-def _standing(worst: GroupScore, scores: ClassifyScores, *, briefly: bool = False) -> str:
-    """The group's accuracy beside the best in its class."""
-    peers = (group for group in scores.groups if group.label == worst.label and group.images)
-    best = max(
-        (group for group in peers if group.attributes.keys() == worst.attributes.keys()),
-        key=lambda group: (not group.small, group.accuracy),
+def _standing(group: GroupScore, rest: float) -> str:
+    return (
+        f"It is right on {percent(group.accuracy)} of this group's {counted(group.images, 'image')}, and on "
+        f"{percent(rest)} of the rest of the class{small_group_caution(group.images)}."
     )
-    beside = f", against {percent(best.accuracy)} for {best.name}" * (best.accuracy != worst.accuracy and not briefly)
-    span = f"95% interval {percent_span(telling_part(scores).intervals['worst_group'])}"
-    return f"{percent(worst.accuracy)} right ({span}){beside}{small_group_caution(worst.images)}."

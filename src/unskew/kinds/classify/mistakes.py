@@ -109,7 +109,7 @@ def mistake_sections(
             label: [cell(group, opens=place < _CLASSES_IN_PAGE) for group in row]
             for place, (label, row) in enumerate(rows.items())
         }
-        title, legend = f"By {attribute or 'class'}", ("100% right", f"{lowest:.0%} right")
+        title, legend = f"Accuracy by {attribute or 'class'}", ("100% right", f"{lowest:.0%} right")
         grids.append(Grid(title, "True class", columns, cells, legend, _CLASSES_IN_PAGE))
     text = "Each cell has a group's accuracy and its 95% interval. Choose a cell to see its errors."
     heatmap = Section("Where it still goes wrong" if fixed else "Where it goes wrong", text, grids)

@@ -14,7 +14,7 @@ from unskew.kinds.classify.measures import (
     SummaryChange,
 )
 from unskew.options import Decision, Level
-from unskew.report.parts import FULL_RANGE, Axis, Cell, Mark, Row, Section, Table
+from unskew.report.parts import FULL_RANGE, Cell, Mark, Row, Section, Table
 from unskew.report.wording import NO_VALUE, count, p_value, percent, percent_span, points, points_span
 from unskew.stats.intervals import SMALL_GROUP, Change
 
@@ -34,11 +34,10 @@ ATTENTION = (
     "Grad-CAM on images of the class that had the worst group. After TOD each map is for one name in the prompt; "
     "after another method it is for the true class's lead over the others."
 )
-_SEES = {
-    None: "Without a fix",
-    "text": "Using text alone",
-    "unlabelled": "Using unlabelled images",
-    "labels": "Using labelled images",
+_SEES: dict[Level | None, str] = {
+    "text": ", using text",
+    "unlabelled": ", using unlabelled images",
+    "labels": ", using labels",
 }
 
 
@@ -127,6 +126,7 @@ def _group_section(
         ["Before", "After"] if change else [],
         folded_as="groups that do no worse",
         in_page=100,
+        axis_label="Accuracy",
     )
     summary = replace(_summary_table(runs, change), title="Summary").all_folded()
     return Section(title, text, [table, summary] if summarised else [table])
@@ -163,46 +163,25 @@ def discovery_section(proposals: Sequence[Proposal]) -> Section:
 
 
 def comparison_sections(entries: Sequence[ClassifyEntry]) -> list[Section]:
-    sections: list[Section] = []
-    with_tod = any(entry.against_tod for entry in entries)
-    ends = [end for entry in entries for key in ("worst_group", "average") for end in entry.scores.intervals[key]]
-    header = [
-        "Method",
-        "Decision",
-        "Worst group",
-        "Average",
-        f"Against {entries[0].method}" if entries[-1].level else "Change",
-        *["Against TOD"] * with_tod,
-    ]
-    for level, title in _SEES.items():
-        rows = [
-            Row(
-                [
-                    Cell(entry.method, "the default" if entry.default else ""),
-                    Cell(entry.decision or NO_VALUE),
-                    *(
-                        Cell(percent(getattr(entry.scores, key)), percent_span(entry.scores.intervals[key]))
-                        for key in ("worst_group", "average")
-                    ),
-                    _change_cell(entry.change.worst_group if entry.change else None),
-                    *[_change_cell(entry.against_tod)] * with_tod,
-                ],
-                [Mark(getattr(entry.scores, key), entry.scores.intervals[key]) for key in ("worst_group", "average")],
-                strong=entry.default,
-            )
-            for entry in entries
-            if entry.level == level
+    with_tod, fixes, rows = any(entry.against_tod for entry in entries), bool(entries[-1].level), []
+    for entry in entries:
+        marks = [Mark(getattr(entry.scores, key), entry.scores.intervals[key]) for key in ("worst_group", "average")]
+        cells = [
+            Cell(entry.method + _SEES.get(entry.level, ""), "the default" if entry.default else ""),
+            Cell(entry.decision or NO_VALUE),
+            *(Cell(percent(mark.value), percent_span(mark.interval)) for mark in marks),
+            _change_cell(entry.change.worst_group if entry.change else None),
+            *[_change_cell(entry.against_tod)] * with_tod,
         ]
-        if rows:
-            title = f"The {'two ' * (len(rows) == 2)}models" if level is None and len(rows) > 1 else title
-            text = (
-                ""
-                if sections
-                else f"{_INTERVALS} Differences are in points of worst-group accuracy, on the same images."
-            )
-            sections.append(
-                Section(
-                    title, text, [Table(header, rows, Axis.covering(ends, as_percent=True), ["Worst group", "Average"])]
-                )
-            )
-    return sections
+        rows.append(Row(cells, marks, strong=entry.default))
+    series = ["Worst group", "Average"]
+    header = [
+        "Method" if fixes else "Model",
+        "Decision",
+        *series,
+        "Change, points",
+        *["Against TOD, points"] * with_tod,
+    ]
+    text = f"Each change is in the worst group's accuracy, from the first row, on the same images. {_INTERVALS}"
+    table = Table(header, rows, FULL_RANGE, series, in_terminal=len(rows), axis_label="Accuracy")
+    return [Section("Methods" if fixes else f"The {'two ' * (len(rows) == 2)}models", text, [table])]

@@ -10,7 +10,7 @@ _UNTESTED = "The release that made this result did not test the skew."
 
 
 def is_biased(scores: SearchScores) -> bool | None:
-    return None if scores.p_value is None else bool(_skewed(scores))
+    return None if scores.p_value is None or not _compared(scores) else bool(_skewed(scores))
 
 
 def smallest_group(scores: SearchScores) -> int:
@@ -57,12 +57,18 @@ def _skewed(scores: SearchScores) -> dict[str, AttributeSkew]:
     return {name: part for name, part in scores.by_attribute.items() if part.skewed}
 
 
+def _compared(scores: SearchScores) -> list[str]:
+    return [name for name, part in scores.by_attribute.items() if sum(map(bool, part.pool.values())) > 1]
+
+
 def _by(scores: SearchScores) -> str:
-    return "by " + (" and ".join(_skewed(scores)) or " or ".join(scores.by_attribute))
+    return "by " + (" and ".join(_skewed(scores)) or " or ".join(_compared(scores)))
 
 
 def _evidence(scores: SearchScores) -> str:
     if scores.p_value is None:
         return _UNTESTED
+    if not _compared(scores):
+        return "All the images are of one group, so none could be compared."
     tests = " and ".join(f"by {name} ({p_value(part.p_value)})" for name, part in _skewed(scores).items())
     return tests and f"The top {scores.k} results depart from the pool {tests}."

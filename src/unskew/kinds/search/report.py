@@ -30,7 +30,7 @@ FIRST_RESULTS = (
 
 
 def audit_sections(scores: SearchScores) -> list[Section]:
-    runs = {"Figure": scores}
+    runs = {"Measured": scores}
     return [Section("Skew", _MEANING, [_summary(runs)]), *_queries(runs)]
 
 
@@ -118,6 +118,7 @@ def _queries(runs: dict[str, SearchScores]) -> list[Section]:
             in_terminal=4,
             folded_as="no skew stands out from chance" if noise else "queries that are less skewed",
             in_page=60,
+            axis_label="MaxSkew",
         )
         size = sum(parts[0].pool.values())
         pool = ", ".join(f"{amount / size:.0%} {group}" for group, amount in parts[0].pool.items())
