@@ -1,6 +1,7 @@
 """A classifier's errors in each group: the heatmap of class by attribute, and the images that its cells open."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
@@ -161,10 +162,10 @@ def _amount(group: GroupScore) -> str:
 def _detail(group: GroupScore, errors: _Errors, pictured: bool) -> str:
     if not group.images:
         return "No image belongs to this group, so nothing is known of the model here."
-    called = pd.Series(errors.called(errors.rows(group))).value_counts() if group.correct < group.images else {}
+    called = Counter(errors.called(errors.rows(group)))
     commonest = ", ".join(
         f"{'all' if len(called) == 1 < times else format(times, ',')} called {name}"
-        for name, times in list(called.items())[:_CONFUSIONS]
+        for name, times in called.most_common(_CONFUSIONS)
     )
     return (
         f"{_amount(group)}{f': {commonest}' * bool(commonest)}{', and others' * (len(called) > _CONFUSIONS)}."
