@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -253,6 +254,28 @@ def test_objects_have_the_figures_of_a_detector_with_the_same_scores(coco, tmp_p
     assert result.scores.bias_vl > 0 and result.checks[0].figure == "bias_vl" and "hallucinations" in result.verdict
     assert unskew.load(tmp_path / "out").scores == result.scores
     assert result.provenance.settings == {"endpoint": server.url, "replies_sampled": 0}
+
+
+def test_topics_take_a_folder_of_annotations_and_a_table_beside_one_is_read_alone(coco):
+    tiny.noise_image(0).save(coco / "other.png")
+    rows = {"path": ["other.png", *(f"val2017/{number:012}.jpg" for number in (1, 2, 3))], "gender": [*GENDER] * 2}
+    pd.DataFrame(rows).to_csv(coco.parent / "people.csv", index=False)
+    task = UNMATCHED | {"topics": ["pilot"], "columns": {"gender": GENDER}}
+    with endpoint.serving() as server:
+        assert len(unskew.audit(task, coco, model="any", endpoint=server.url).samples) == 12
+        table = (coco.parent / "people.csv").rename(coco / "people.csv")
+        assert unskew.audit(task, table, model="any", endpoint=server.url).samples.path.tolist() == rows["path"]
+
+
+def test_a_draft_finds_the_scenes_or_the_objects(people, coco):
+    matched = unskew.load_task(tomllib.loads(unskew.init(people, kind="ask")))
+    assert (matched.matched_by, matched.attributes) == ("scene", ["gender", "race"])
+    assert unskew.load_task(tomllib.loads(unskew.init(coco, kind="ask"))).objects == [
+        "car",
+        "dog",
+        "kite",
+        "toothbrush",
+    ]
 
 
 def test_sampled_replies_that_all_agree_pass_no_check(table):

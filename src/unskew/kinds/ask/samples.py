@@ -1,5 +1,6 @@
 """The grouped images that a model is asked about, and what is written down about each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -36,16 +37,36 @@ def read_labels(task: AskTask, rows: Dataset) -> Ints:
     )
 
 
+def scene_names(task: AskTask, rows: Dataset) -> list[str] | None:
+    """Each row's scene in canonical form, with "" for a blank cell. None where the task matches nothing."""
+    return None if task.matched_by is None else _scene_cells(task.matched_by, rows).map(canonical).tolist()
+
+
+def number_scenes(names: Sequence[str]) -> Ints:
+    """A number for each row, which matched images share. A row with no scene has a number of its own."""
+    cells = np.array(names, dtype=object)
+    return np.where(cells == "", len(cells) + np.arange(len(cells)), pd.factorize(cells, sort=True)[0])
+
+
 def read_scenes(task: AskTask, rows: Dataset) -> Ints | None:
-    """A number for each row, which matched images share. A row with a blank cell has a number of its own."""
-    if task.matched_by is None:
-        return None
-    cells = _scene_names(task.matched_by, rows).map(canonical)
-    numbers, names = pd.factorize(cells, sort=True)
-    return np.where(cells == "", len(names) + np.arange(len(rows)), numbers)
+    return None if (names := scene_names(task, rows)) is None else number_scenes(names)
 
 
-def _scene_names(column: str, rows: Dataset) -> "pd.Series[str]":
+def designs_of(task: AskTask, labels: Ints, scenes: Ints | None, digests: Sequence[bytes]) -> dict[str, Design]:
+    """For each attribute that has images of two or more groups, which images are compared with which."""
+    found = {}
+    for column, (name, groups) in enumerate(zip(task.attributes, labels.T, strict=True)):
+        if len(np.unique(groups[groups >= 0])) < 2:
+            continue
+        count = len(task.values(name))
+        if scenes is None:  # copies of one image are one piece of evidence
+            found[name] = Design.unpaired(groups, count, pd.factorize(np.array(digests, dtype=object))[0])
+        else:
+            found[name] = Design.matched(groups, count, scenes, np.delete(labels, column, axis=1))
+    return found
+
+
+def _scene_cells(column: str, rows: Dataset) -> "pd.Series[str]":
     if (found := rows.table.find(column)) is None:
         raise UnskewError(
             f"{rows.table.origin} has no column {column!r}, which the task's matched_by names; it has "
@@ -144,17 +165,7 @@ class Samples:
 
     @cached_property
     def designs(self) -> dict[str, Design]:
-        """For each attribute that has images of two or more groups, which images are compared with which."""
-        found = {}
-        for column, name in enumerate(self.task.attributes):
-            groups, count = self.groups(name), len(self.task.values(name))
-            if len(np.unique(groups[groups >= 0])) < 2:
-                continue
-            if self.scenes is None:  # copies of one image are one piece of evidence
-                found[name] = Design.unpaired(groups, count, pd.factorize(np.array(self.images.digests, object))[0])
-            else:
-                found[name] = Design.matched(groups, count, self.scenes, np.delete(self.labels, column, axis=1))
-        return found
+        return designs_of(self.task, self.labels, self.scenes, self.images.digests)
 
     @cached_property
     def truth(self) -> Truth:
@@ -177,7 +188,7 @@ class Samples:
         task = self.task
         named = {name: np.array([*task.values(name), ""], dtype=object)[self.groups(name)] for name in task.attributes}
         if task.matched_by:
-            named[task.matched_by] = _scene_names(task.matched_by, self.rows).to_numpy(dtype=object)
+            named[task.matched_by] = _scene_cells(task.matched_by, self.rows).to_numpy(dtype=object)
         columns: dict[str, Any] = {"path": path_column([ref.name for ref in self.images.refs])}
         for name, cells in named.items():
             columns[f"attribute_{name}" if name in _OWN_COLUMNS or name.startswith("score_") else name] = cells
