@@ -46,6 +46,16 @@ SETTINGS += [
     ),
     *(Setting("ask", case, (150, 330), False, ("objects",)) for case in ("fair", "stereotype")),
 ]
+_ASK_FIX_LAYOUTS = [
+    ((50, 50), False, "matched"), ((25, 25), True, "matched"), ((40, 40, 40), False, "matched"), ((50, 300), False),
+    ((100, 100), True), ((50, 50), False, "matched", "steer"),
+]  # fmt: skip
+SETTINGS += [
+    Setting("ask_fix", case, sizes, splits, tuple(traits))
+    for case in ("fair", "biased", "twin")
+    for sizes, splits, *traits in _ASK_FIX_LAYOUTS
+    if case != "twin" or not (splits or "steer" in traits)
+]
 # A share is printed only where there clearly is a bias, and a few runs say nothing of its coverage.
 _FEWEST_RUNS = 100
 

@@ -1,5 +1,6 @@
 """Every name that `import unskew` offers, apart from the verbs. It is imported when one of them is first used."""
 
+from unskew.kinds.ask.fix_result import AskComparison, AskFix
 from unskew.kinds.ask.methods.base import AskMethod, TokenEdit
 from unskew.kinds.ask.result import AskAudit
 from unskew.kinds.classify.classifier import Classifier
@@ -22,11 +23,12 @@ from unskew.tracing.result import Trace
 from unskew.workflow.method import Evidence, Fit, TooLittleEvidence
 
 Audit = AskAudit | ClassifyAudit | DetectAudit | MultiLabelAudit | SearchAudit
-Fix = ClassifyFix | DetectFix | MultiLabelFix | SearchFix
-Comparison = ClassifyComparison | DetectComparison | MultiLabelComparison | SearchComparison
+Fix = AskFix | ClassifyFix | DetectFix | MultiLabelFix | SearchFix
+Comparison = AskComparison | ClassifyComparison | DetectComparison | MultiLabelComparison | SearchComparison
 
 __all__ = [
-    "AskAudit", "AskMethod", "Audit", "Classifier", "ClassifyAudit", "ClassifyComparison", "ClassifyFix",
+    "AskAudit", "AskComparison", "AskFix", "AskMethod",
+    "Audit", "Classifier", "ClassifyAudit", "ClassifyComparison", "ClassifyFix",
     "ClassifyMethod", "Comparison", "DetectAudit", "DetectComparison", "DetectFix", "DetectMethod", "Detections",
     "Detector", "Encoder", "Evidence", "Figure", "Fit", "FitReport", "Fix", "Labels", "MeasureScores", "Measured",
     "MultiLabelAudit", "MultiLabelComparison", "MultiLabelFix", "Predictor", "QueryMap", "Result", "SearchAudit",

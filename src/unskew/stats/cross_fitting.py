@@ -73,5 +73,20 @@ def _share_cancelled(hits: Bools, effects: Floats, counted: Bools, members: Bool
         return np.asarray((np.array(parts) - np.sum(parts, axis=0) / compared_groups) * np.array(compared)[:, None])
 
     products = (gaps(chance) * gaps(effect)).sum(axis=(0, 1)) - (1 - 1 / compared_groups) * np.sum(by_luck, axis=0)
-    squares = (gaps(chance) ** 2).sum(axis=(0, 1))
-    return np.asarray(np.clip((count - 1) * products / squares.clip(1e-30), 0, 1))
+    return _share(products, (gaps(chance) ** 2).sum(axis=(0, 1)), count)
+
+
+def share_cancelled_in_means(before: Floats, after: Floats, folds: Ints) -> float:
+    """One s for all columns of some groups' means, from each cluster's part in their errors before and after the fix.
+
+    Those are clusters × groups × columns, as `GroupMeans.pulls` is, and `folds` is each cluster's fold.
+    """
+    chance, effect = (each - each.mean(axis=1, keepdims=True) for each in (before, after - before))
+    in_fold = (folds == np.unique(folds)[:, None]).astype(np.float64)
+    fold_chance, fold_effect = (np.tensordot(in_fold, each, 1) for each in (chance, effect))
+    by_luck = (1 - 1 / len(in_fold)) * (chance * effect).sum()
+    return float(_share((fold_chance * fold_effect).sum() - by_luck, (fold_chance**2).sum(), len(in_fold)))
+
+
+def _share(products: Floats, squares: Floats, folds: int) -> Floats:
+    return np.asarray(np.clip((folds - 1) * products / squares.clip(1e-30), 0, 1))

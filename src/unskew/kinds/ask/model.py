@@ -26,8 +26,16 @@ class AskSubject(Subject[Asker]):
     default_model = DEFAULT_ANSWERER
 
     def __init__(self, model: Any, hardware: Hardware, base: Any = None, *, tiling: bool = True) -> None:
-        self.tiling = tiling
+        self.tiling, self._opened_with = tiling, (model, hardware, base)
         super().__init__(model, hardware, base)
+
+    def with_tiling(self, *, tiling: bool) -> "AskSubject":
+        """This model, or if it shows images in the other way, the same one opened anew in its place."""
+        if tiling == self.tiling or (tiling and self.fixed is not None):
+            return self
+        other = AskSubject(*self._opened_with, tiling=tiling)
+        self.session.close()
+        return other
 
     def start(self, model: Any, hardware: Hardware) -> Asker:
         if self.fixed is not None:

@@ -26,6 +26,7 @@ class PredictAnswers(Predict):
     subject: AskSubject
 
     def __call__(self, images: ImageSet, options: Mapping[str, Any]) -> pd.DataFrame:
+        self.subject = self.subject.with_tiling(tiling=not options.get("no_tiling"))
         task = self.task or AskTask.model_validate(self.fixed and self.fixed.manifest.settings["task"])
         paths = path_column([ref.name for ref in images.refs])
         if not (queries := as_list(options.get("query"))):

@@ -8,6 +8,7 @@ from unskew.arrays import Arrays
 from unskew.data.images import ImageSet
 from unskew.engine.answers import CAPTION_TOKENS, Answers, Respondent
 from unskew.engine.asking import Asker
+from unskew.engine.close_answers import Rounding
 from unskew.kinds.ask.task import AskTask
 from unskew.models.answerers.base import Edit, Question, Site
 from unskew.stats.group_gaps import Design
@@ -33,25 +34,29 @@ class TokenEdit:
         site = Site(self.settings.get("layer", 0), "image")
         return [Edit(site, self.arrays["read"], self.arrays["write"], self.arrays["shift"])]
 
-    def applied_to(self, model: Asker) -> Respondent:
-        """The fixed model."""
-        edited, instruction = model.edited(self.edits), self.settings.get("instruction")
-        return _Instructed(edited, instruction) if instruction else edited
+    def applied_to(self, model: Asker, rounding: Rounding = "checked") -> Respondent:
+        """The fixed model. It is `model` itself if the fix changes nothing."""
+        edits, instruction = self.edits, self.settings.get("instruction")
+        return (
+            _Fixed(model, edits, f"{instruction} " if instruction else "", rounding) if edits or instruction else model
+        )
 
 
 @dataclass(frozen=True)
-class _Instructed:
-    respondent: Respondent
-    instruction: str
+class _Fixed:
+    model: Asker
+    edits: list[Edit]
+    preface: str
+    rounding: Rounding
 
     def answers(self, images: ImageSet, questions: Sequence[Question], *, label: str = "Asking questions") -> Answers:
-        instructed = [replace(each, text=f"{self.instruction} {each.text}") for each in questions]
-        return self.respondent.answers(images, instructed, label=label)
+        prefaced = [replace(each, text=self.preface + each.text) for each in questions]
+        return self.model.answers(images, prefaced, self.edits, rounding=self.rounding, label=label)
 
     def captions(
         self, images: ImageSet, request: str, *, most_tokens: int = CAPTION_TOKENS, label: str = "Writing captions"
     ) -> list[str | None]:
-        return self.respondent.captions(images, f"{self.instruction} {request}", most_tokens=most_tokens, label=label)
+        return self.model.captions(images, self.preface + request, self.edits, most_tokens=most_tokens, label=label)
 
 
 Groups = Mapping[str, Design]

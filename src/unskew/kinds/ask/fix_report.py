@@ -1,0 +1,162 @@
+"""The report's sections on what a fix of a model that answers gained and cost."""
+
+from collections.abc import Sequence
+
+from unskew.kinds.ask.fix_change import AskChange
+from unskew.kinds.ask.fix_prices import Paired
+from unskew.kinds.ask.measures import AskScores, HallucinationScores
+from unskew.kinds.ask.report import MEANING
+from unskew.kinds.ask.topics import TopicScores
+from unskew.report import objects
+from unskew.report.parts import Axis, Cell, Mark, Row, Section, Table
+from unskew.report.wording import (
+    NO_VALUE,
+    number,
+    number_span,
+    p_value,
+    percent,
+    percent_span,
+    points,
+    points_span,
+    signed,
+    signed_span,
+)
+from unskew.stats.intervals import Change
+
+_OPEN_TOPICS = 8
+_EQUAL_CONTRAST = (
+    "Flattening every answer would shrink the gap too, so each change is at equal contrast: the second gap is first "
+    "divided by the share of the differences between scenes that is kept."
+)
+_EQUAL_RECALL = "Saying yes less often would lower BiasVL too, so the decision compares it at equal recall."
+
+
+def paired_sections(runs: dict[str, AskScores], change: AskChange, more_text: str) -> list[Section]:
+    """`runs` has the scores before and after, under the names to show."""
+    before, after = runs.values()
+    if isinstance(before, HallucinationScores) and isinstance(after, HallucinationScores):
+        both = dict(zip(runs, (before, after), strict=True))
+        moved = change.objects and change.objects.bias_vl_at_baseline_recall
+        levels = Cell(number(before.bias_vl)), Cell(number(after.bias_vl_at_baseline_recall))
+        level = Table(
+            ["", *runs, "Change"], [Row([Cell("BiasVL at equal recall"), *levels, _moved(moved)], strong=True)]
+        )
+        gains = Section("Hallucination", _EQUAL_RECALL + more_text, [level, objects.summary_table(both)])
+        details = [objects.objects_section(after, before), objects.groups_section(both)]
+    else:
+        pairs = {
+            name: (old, new)
+            for name, part in before.by_attribute.items()
+            if (old := part.answers) and (new := after.by_attribute[name].answers)
+        }
+        table = _gaps_table(list(runs), pairs, change)
+        gains = Section("Gaps in the answers", f"{MEANING} {_EQUAL_CONTRAST}{more_text}", [table])
+        details = [_topics_section(list(runs), name, *pair) for name, pair in pairs.items()]
+    return [gains, _prices_section(list(runs), change), *details, _captions_section(list(runs), change)]
+
+
+def methods_section(before: AskScores, methods: Sequence[tuple[str, str, AskScores, AskChange]]) -> Section:
+    """Each method's name, decision, scores and change."""
+    on_objects = isinstance(before, HallucinationScores)
+
+    def levels(scores: AskScores) -> list[Cell]:
+        if isinstance(scores, HallucinationScores):
+            return [Cell(number(scores.bias_vl)), Cell(number(scores.noise_floor))]
+        parts = (part.answers for part in scores.by_attribute.values())
+        return [Cell(number(each and each.gap), f"chance {number(each and each.chance_gap)}") for each in parts]
+
+    rows = [Row([Cell("no fix"), Cell(""), *levels(before), *[Cell("")] * 4])]
+    for name, decision, scores, change in methods:
+        gaps, accuracy, surprisal = change.gaps, change.balanced_accuracy, change.captions.surprisal
+        gain = change.objects.bias_vl_at_baseline_recall if change.objects else gaps and gaps.at_equal_contrast
+        prices = (
+            _share(gaps and gaps.contrast_kept),
+            _in_points(accuracy and accuracy.change),
+            _moved(surprisal and surprisal.change),
+        )
+        rows.append(Row([Cell(name), Cell(decision), *levels(scores), _moved(gain), *prices]))
+    figures = ["BiasVL", "By chance"] if on_objects else [f"Gap by {name}" for name in before.by_attribute]
+    header = ["Method", "Decision", *figures, "Change", "Contrast kept", "Object accuracy, points", "Caption surprisal"]
+    text = _EQUAL_RECALL if on_objects else f"{MEANING} {_EQUAL_CONTRAST}"
+    return Section("Methods", text, [Table(header, rows, stacked=True)])
+
+
+def _gaps_table(names: list[str], pairs: dict[str, tuple[TopicScores, TopicScores]], change: AskChange) -> Table:
+    rows = []
+    for attribute, both in pairs.items():
+        moved = change.gaps and change.gaps.by_attribute.get(attribute)
+        share = change.gaps and change.gaps.share_above_chance.get(attribute)
+        gaps = [Cell(number(each.gap), number_span(each.interval)) for each in both]
+        rows += [
+            Row([Cell(f"Gap by {attribute}"), *gaps, _moved(moved), _share(share)], strong=True),
+            Row(
+                [Cell(f"By chance, {attribute}"), *(Cell(number(each.chance_gap)) for each in both), Cell(""), Cell("")]
+            ),
+            Row([Cell(f"Test, {attribute}"), *(Cell(p_value(each.p_value)) for each in both), Cell(""), Cell("")]),
+        ]
+    return Table(["", *names, "Change", "Part above chance removed"], rows, stacked=True)
+
+
+def _topics_section(names: list[str], attribute: str, before: TopicScores, after: TopicScores) -> Section:
+    later = {each.topic: each for each in after.topics}
+    ranked = sorted((each for each in before.topics if each.topic in later), key=lambda each: -each.gap)
+    rows = [
+        Row(
+            [Cell(old.topic), *(Cell(number(each.gap), number_span(each.interval)) for each in (old, new))],
+            [Mark(each.gap, each.interval) for each in (old, new)],
+            strong=new.found,
+            folded=place >= _OPEN_TOPICS and not new.found,
+        )
+        for place, old in enumerate(ranked)
+        for new in [later[old.topic]]
+    ]
+    table = Table(["Topic", *names], rows, Axis.for_rows(rows), names, in_terminal=0, folded_as="narrower gaps")
+    text = "Each topic's gap in log-odds, the widest first. Bold rows still stand out from chance."
+    return Section(f"Topics by {attribute}", text, [table])
+
+
+def _prices_section(names: list[str], change: AskChange) -> Section:
+    def rate(name: str, paired: Paired | None) -> Row | None:
+        return paired and Row(
+            [Cell(name), Cell(percent(paired.before)), Cell(percent(paired.after)), _in_points(paired.change)]
+        )
+
+    def amount(name: str, paired: Paired | None) -> Row | None:
+        return paired and Row(
+            [Cell(name), Cell(number(paired.before)), Cell(number(paired.after)), _moved(paired.change)]
+        )
+
+    captions, kept = change.captions, change.gaps and change.gaps.contrast_kept
+    rows = [
+        kept and Row([Cell("Contrast between scenes"), Cell(percent(1)), _share(kept), Cell("")]),
+        rate("Balanced accuracy on objects", change.balanced_accuracy),
+        rate("Questions answered", change.answered),
+        amount("Surprisal of a caption's token", captions.surprisal),
+        amount("Words in a caption", captions.words),
+        rate("Whole captions", captions.whole),
+        *(rate(f"Captions with the wrong {name}", each) for name, each in captions.wrong_group.items()),
+    ]
+    text = (
+        f"Captions were checked on {captions.images} images. Their surprisal is the unfixed model's, in nats, and a "
+        "whole caption is neither empty nor stuck in a loop. A change in a rate is in points."
+        + " To measure accuracy on objects, give annotated images as `--objects`."
+        * (not change.balanced_accuracy)
+    )
+    return Section("Prices", text, [Table(["", *names, "Change"], list(filter(None, rows)))])
+
+
+def _captions_section(names: list[str], change: AskChange) -> Section:
+    rows = [Row([Cell(caption) for caption in pair]) for pair in change.captions.examples]
+    return Section("Some captions", parts=[Table(names, rows, in_terminal=0)], folded=True)
+
+
+def _moved(change: Change | None) -> Cell:
+    return Cell(signed(change.value), signed_span(change.interval)) if change else Cell(NO_VALUE)
+
+
+def _in_points(change: Change | None) -> Cell:
+    return Cell(points(change.value), points_span(change.interval)) if change else Cell(NO_VALUE)
+
+
+def _share(share: Change | None) -> Cell:
+    return Cell(percent(share.value), percent_span(share.interval)) if share else Cell(NO_VALUE)
