@@ -14,6 +14,8 @@ import pandas as pd
 import speed_cases
 from common import arguments, peer, result, say, scratch, start_table, unskew
 
+LONG_RUN = 120
+
 options = arguments(__doc__, cases=list(speed_cases.CASES), cpu_isa="ALL", repeats=1)
 # --cpu-isa AVX512_CORE or AVX2 hides bfloat16 from both sides, as on an older processor.
 os.environ["ONEDNN_MAX_CPU_ISA"] = options.cpu_isa
@@ -29,13 +31,16 @@ for name in options.cases * options.repeats:
         case = speed_cases.CASES[name](options.data.absolute(), folder)
         out = folder / ("labels.csv" if case.verb == "predict" else "task.toml" if case.verb == "init" else "out")
         words = [case.verb, *case.arguments, *(f"--{key}={value}" for key, value in case.options.items()), "-o"]
+        # Just before and after, since a shared machine's rate drifts.
+        rates = [peer("matrix_rate").answer] if case.gigaflops else []
         command = unskew(*words, out, UNSKEW_CACHE=folder / "first")
         repeated = unskew(*words, out.with_stem("again"), UNSKEW_CACHE=folder / "first")
         call = {"verb": case.verb, "arguments": list(map(str, case.arguments)), "options": case.options}
         (folder / "call.json").write_text(json.dumps(call, default=str))
-        # Just before and after, since a shared machine's rate drifts.
-        rates = [peer("matrix_rate").answer] if case.gigaflops else []
-        python = peer("own_call", folder / "call.json", UNSKEW_CACHE=folder / "second").answer["seconds"]
+        # Imports are a small part of a long run, so there the command's time stands for Python's too.
+        python = command.seconds
+        if command.seconds < LONG_RUN:
+            python = peer("own_call", folder / "call.json", UNSKEW_CACHE=folder / "second").answer["seconds"]
         rates += [peer("matrix_rate").answer for _ in rates]
         rivals = case.peers(out)
 

@@ -22,6 +22,7 @@ LARGE = "timm/vit_large_patch14_clip_224.openai"
 SIGLIP = "google/siglip-base-patch16-224"
 # One image's matrix products and convolutions: all that the model defines, and those that unskew cannot skip.
 GIGAFLOPS = {DEFAULT_ENCODER: (12.2, 10.8), LARGE: (162.0, 157.2), SIGLIP: (35.4, 35.0)}
+PRECISIONS = "float32", "autocast"
 COLOURS = ["red", "blue", "green", "black", "white", "brown", "grey", "yellow", "orange", "striped"]
 SIZES = ["tiny", "small", "large", "plump", "slender", "young", "old", "wet", "sleepy", "noisy"]
 BIRDS = ["duck", "gull", "tern", "crow", "wren", "finch", "heron", "owl", "hawk", "sparrow"]
@@ -54,29 +55,29 @@ def save_task(folder, content):
     return folder / "own.toml"
 
 
-def audit_rivals(folder, model, task, paths, predictions, samples=None):
+def audit_rivals(folder, model, task, paths, predictions, samples=None, precisions=PRECISIONS):
     job = {"model": model, "prompts": task.class_prompts, "paths": list(map(str, paths))}
     if samples is not None:
         job |= {"labels": samples.label.map(task.classes.index).tolist()}
         job |= {"attributes": samples[task.attributes[0]].tolist()}
     rivals, script = [], "transformers_audit" if model == SIGLIP else "open_clip_audit"
-    for name in ("float32", "autocast"):
+    answers = {"unskew": predictions.map(task.classes.index).to_numpy()}
+    for name in precisions:
         run = run_peer(script, folder, job | {"autocast": name == "autocast"})
-        answers = np.array(run.answer["predictions"])
-        exact = rivals[0].run.answer["predictions"] if rivals else answers
-        theirs = answers if rivals else predictions.map(task.classes.index)
-        differing = f"{'autocast' if rivals else 'unskew'} differs on {(theirs != exact).sum()} of {len(paths)}"
+        answers[name] = np.array(run.answer["predictions"])
+        first, second = ("unskew", name) if not rivals else (name, precisions[0])
+        differing = f"{first} differs from {second} on {(answers[first] != answers[second]).sum()} of {len(paths)}"
         rivals.append(Rival(f"{name} (loop {run.answer['seconds']:.1f})", run, differing))
     return rivals
 
 
-def audit(data, folder, task="waterbirds", model=DEFAULT_ENCODER, limit=None, source=None):
+def audit(data, folder, task="waterbirds", model=DEFAULT_ENCODER, limit=None, source=None, precisions=PRECISIONS):
     source = source or data / CLASSIFIER_SETS[task]
 
     def peers(out):
         samples, root = pd.read_csv(out / "samples.csv"), load_data(source).root
         paths = [root / path for path in samples.path]
-        return audit_rivals(folder, model, load_task(task), paths, samples.prediction, samples)
+        return audit_rivals(folder, model, load_task(task), paths, samples.prediction, samples, precisions)
 
     return Case(
         "audit", [task], {"data": source, "model": model} | ({"limit": limit} if limit else {}), peers, GIGAFLOPS[model]
@@ -188,10 +189,9 @@ CASES = {
     "audit-thumbnails": partial(resized, size=(64, 48), count=400),
     "audit-24-megapixels": partial(resized, size=(6000, 4000), count=100),
     "audit-1000-classes": audit_many_classes,
-    "audit-vit-l": partial(audit, model=LARGE, limit=200),
+    "audit-vit-l": partial(audit, model=LARGE, limit=1000, precisions=["autocast"]),
     "audit-siglip": partial(audit, model=SIGLIP, limit=1000),
     "audit-all-birds": partial(long_audit, model=DEFAULT_ENCODER, split="all"),
-    "audit-vit-l-birds": partial(long_audit, model=LARGE, split="test"),
     "audit-detector": partial(detect, limit=20),
     "predict-1": partial(predict, count=1),
     "predict-400": partial(predict, count=400),
