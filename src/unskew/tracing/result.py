@@ -1,8 +1,9 @@
 """The result of a trace."""
 
+from functools import partial
 from typing import Literal
 
-from unskew.report.parts import Answer, Command, Section
+from unskew.report.parts import Answer, Section
 from unskew.results.base import Result
 from unskew.tracing.finding import first_screen
 from unskew.tracing.report import sections
@@ -16,11 +17,7 @@ class Trace(Result):
     scores: TraceScores
 
     def own_answers(self) -> list[Answer]:
-        def command(verb: str) -> Command:
-            # Of the kinds' own options, only --attribute is the trace's alone.
-            own = self.provenance.arguments.keys() - {"task", "attribute", "split", "limit", "seed"}
-            return self.command(verb, keep=sorted(own))
-
+        command = partial(self.command, keep=["no_tiling"])
         return first_screen(self.scores, command, limited=self.provenance.limit is not None)
 
     def own_sections(self) -> list[Section]:
