@@ -28,7 +28,14 @@ def object_group_sections(sets: Sequence[ObjectGroup]) -> list[Section]:
     ]
     groups, ends = list(scored[0].rates), [rate.interval[1] for each in scored for rate in each.rates.values()]
     header = ["Kind", "Objects", *groups, "Objects with the highest rate", "Test"]
-    table = Table(header, rows, Axis.covering([0, *ends], as_percent=True), groups, in_terminal=6)
+    table = Table(
+        header,
+        rows,
+        Axis.covering([0, *ends], as_percent=True),
+        groups,
+        in_terminal=6,
+        axis_label="False-positive rate",
+    )
     text = (
         "Each group's false-positive rate, averaged over the objects of one kind. Small gaps that lean the same way "
         "add up here. Bold gaps stand out from chance after correcting for the number of kinds."

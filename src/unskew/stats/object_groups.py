@@ -6,7 +6,6 @@ import numpy as np
 from pydantic import BaseModel
 
 from unskew.arrays import Bools, Floats
-from unskew.data.scenes import Category, category_key
 from unskew.stats.bias_vl import SHUFFLES, Truth, group_means, group_sums, over
 from unskew.stats.intervals import Change, clustered_rate
 
@@ -26,16 +25,6 @@ class ObjectGroup(BaseModel):
     """The chance that the groups differ this much if they are drawn at random, corrected for testing every set."""
 
 
-def by_supercategory(names: Sequence[str], categories: Sequence[Category]) -> dict[str, list[str]]:
-    """The sets that the annotations themselves give, if they put the objects into more than one."""
-    sets: dict[str, list[str]] = {}
-    for name, category in zip(names, categories, strict=True):
-        if category.supercategory:
-            sets.setdefault(category.supercategory, []).append(name)
-    several = {name: members for name, members in sets.items() if len(members) > 1}
-    return several if len(sets) > 1 else {}
-
-
 def score_object_groups(
     sets: Mapping[str, Sequence[str]],
     detected: Bools,
@@ -45,11 +34,14 @@ def score_object_groups(
     groups: Sequence[str],
     seed: int,
 ) -> list[ObjectGroup]:
-    """Every object counts equally, so that groups which appear with different objects are still comparable."""
+    """`sets` spell their members as `objects` does.
+
+    Every object counts equally, so that groups which appear with different objects are still comparable.
+    """
     seen = np.unique(truth.groups)
     without = group_sums(truth.membership, truth.absent)
-    usable = {category_key(name): at for at, name in enumerate(objects) if without[seen, at].all()}
-    members = [sorted({usable[key] for key in map(category_key, names) if key in usable}) for names in sets.values()]
+    usable = {name: at for at, name in enumerate(objects) if without[seen, at].all()}
+    members = [sorted({usable[name] for name in names if name in usable}) for names in sets.values()]
     p_values = _p_values([some for some in members if some], detected, truth, seed)
     rates = group_means(truth.membership, detected, truth.absent)[seen]
     highest = rates == rates.max(axis=0)
@@ -64,7 +56,7 @@ def score_object_groups(
         ObjectGroup(
             name=name,
             objects=[objects[at] for at in some],
-            unscored=[each for each in names if category_key(each) not in usable],
+            unscored=[each for each in names if each not in usable],
             rates={groups[group]: rate for group in seen if some and (rate := mean_rate(group, some))},
             leaning={groups[group]: row[some].sum() for group, row in zip(seen, highest, strict=True)},
             p_value=p_values.pop(0) if some else None,

@@ -202,5 +202,6 @@ def _both(experiment: Experiment, name: str, layers: Layers, kind: SiteKind) -> 
     steps = max(map(len, towers))
     for step in range(1, steps + 1):
         image, text = (_at_step(tower, step, steps) for tower in towers)
-        label = "both outputs" if name == "output" else f"the first {step / steps:.0%} of each"
+        label = "all layers" if step == steps else f"the first {step / steps:.0%} of each"
+        label = "both outputs" if name == "output" else label
         yield Mediator(experiment, BOTH, name, max(image.depth, text.depth, step), label, image.sites + text.sites)

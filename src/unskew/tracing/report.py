@@ -1,6 +1,7 @@
 """The report on a trace."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from unskew.models.circuit import CONNECTOR, IMAGE, LANGUAGE_TEXT, TEXT
 from unskew.report.parts import Axis, Cell, HeatMap, Line, LineChart, Mark, Part, Row, Section, Table
@@ -18,15 +19,11 @@ _Measure = Callable[[Effect, str], Figure]
 
 
 def sections(scores: TraceScores) -> list[Section]:
-    return [
-        *_depths(scores),
-        _totals(scores),
-        *_thresholded_depths(scores),
-        *_modalities(scores),
-        *_heads(scores),
-        *_single_sites(scores),
-        *_four_runs(scores),
-    ]
+    totals, depths, runs = _totals(scores), _depths(scores), _four_runs(scores)
+    details = [*_thresholded_depths(scores), *_modalities(scores), *_heads(scores), *_single_sites(scores)]
+    if leading_total(scores) is None:  # the curves and maps may then be pure noise
+        return [totals, *(replace(section, folded=True) for section in (*depths, *details, *runs))]
+    return [*depths, totals, *details, *runs]
 
 
 def _in_the_gap(effect: Effect, which: str) -> Figure:
@@ -102,9 +99,9 @@ def _totals(scores: TraceScores) -> Section:
         "zero. Ranges are 95% intervals for what traces of this many new images would show on average."
     )
     tables = [
-        Table([*before, "Test", *effect], rows, axis, title=capital(scores.outcome)),
+        Table([*before, "Test", *effect], rows, axis, title=capital(scores.outcome), axis_label="Gap narrowed by"),
         Table(
-            [*before, *effect, capital(scores.quality_outcome), "Points lost"],
+            [*before, *effect, capital(scores.quality_outcome), f"{capital(scores.quality_outcome)} lost, points"],
             rough,
             stacked=True,
             in_terminal=0,
@@ -257,7 +254,7 @@ def _heads(scores: TraceScores) -> list[Section]:
         "cells. A dot marks a head that was measured exactly. The others are untested estimates from gradients: "
         "`--screen 5` measures and tests the five largest in each map."
     )
-    return [Section("Single heads", text, parts, folded=leading_total(scores) is None)] if parts else []
+    return [Section("Single heads", text, parts)] if parts else []
 
 
 def _single_sites(scores: TraceScores) -> list[Section]:
@@ -301,5 +298,11 @@ def _four_runs(scores: TraceScores) -> list[Section]:
         f"{PARTS[effect.component]} ({effect.name}). The direct and the indirect effect need not add up to the total, "
         "so a share can pass 100%."
     )
-    table = Table(["Run", "Input", "The part", "Gap", "Narrowed by"], rows, axis, in_terminal=0)
+    table = Table(
+        ["Run", "Input", "The part", "Gap", "Narrowed by"],
+        rows,
+        axis,
+        in_terminal=0,
+        axis_label=capital(scores.outcome),
+    )
     return [Section("How an effect is measured", text, [table], folded=True)]

@@ -46,7 +46,7 @@ _MASS = -1
 @dataclass(frozen=True)
 class TopicOutcome:
     truth: Truth
-    names = (_GAP, "gap in the rate of yes", "probability on the options")
+    names = (_GAP, "gap in the rate of yes", "options' probability")
 
     def thresholded(self, weights: Floats, values: Floats) -> tuple[Floats, Floats]:
         images = weights.sum(axis=-2, dtype=np.float64)
