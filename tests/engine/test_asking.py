@@ -100,7 +100,7 @@ def _simulated(count, questions, centre):
 
 
 def test_close_calls_get_the_decisions_of_float32():
-    (rough, exact), *given = _simulated(2000, 2, centre=1)
+    (rough, exact), *given = _simulated(2000, 1, centre=1.5)
     found, redone = settle(*given, "checked")
     assert (rough.argmax(axis=-1) != exact.argmax(axis=-1)).any()
     assert (found.argmax(axis=-1) == exact.argmax(axis=-1)).all()

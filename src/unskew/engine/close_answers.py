@@ -20,7 +20,8 @@ Ask = Callable[[Ints, bool, str | None], Floats]
 _PROBES = 12
 _FEWEST_FOR_REDUCED_PRECISION = 64
 # An image is redone if an answer leads by fewer than this many root mean squares of that movement.
-_SAFE_MARGIN = 5
+# Its tails are heavy: the largest of SmolVLM's 4,000 in benchmarks/ask_rounding.py is eight times it.
+_SAFE_MARGIN = 8
 # Past this share of images with a close call, as when each is asked many questions, float32 alone is quicker.
 _MOST_WORTH_REDOING = 0.3
 
@@ -31,8 +32,7 @@ def settle(ask: Ask, images: ImageSet, questions: Sequence[Question], rounding: 
     offered = np.arange(counts.max()) < counts[:, None]
 
     def is_broken(log_probs: Floats) -> Bools:
-        broken: Bools = ~np.isfinite(log_probs[:, offered]).all(axis=1)
-        return broken
+        return ~np.asarray(np.isfinite(log_probs[:, offered]).all(axis=1))
 
     redo, margin = np.zeros(len(images), dtype=bool), 0.0
     if rounding == "checked" and len(images) >= _FEWEST_FOR_REDUCED_PRECISION:
@@ -50,7 +50,7 @@ def settle(ask: Ask, images: ImageSet, questions: Sequence[Question], rounding: 
         log_probs, redo[:] = ask(everyone, True, None), True
     if (broken := is_broken(log_probs)).any():
         raise UnskewError(
-            f"The model gives no finite answer for {images.refs[broken.argmax()].name}. Check its weights."
+            f"The model gives no finite answer for {images.refs[int(broken.argmax())].name}. Check its weights."
         )
     return log_probs, int(redo.sum())
 

@@ -70,15 +70,16 @@ class Series:
                     yield keys[column], partial(ask, url, column, int.from_bytes(seed[:4]) // 4)
 
         with progress(label, total) as advance:
-            _side_by_side(requests(), lambda entries: (self._put(entries), advance(len(entries))))
+            _side_by_side(requests(), partial(self._save, advance))
         for row in range(len(images)):
             stored = dict(self._cache.get(keys := keys_of(row)))
             if len(stored) < len(set(keys)):
                 raise self._cache.error("it does not keep what is written to it")
             yield from ((row, column, json.loads(stored[key])) for column, key in enumerate(keys))
 
-    def _put(self, entries: list[tuple[bytes, bytes]]) -> None:
+    def _save(self, advance: Callable[[int], None], entries: list[tuple[bytes, bytes]]) -> None:
         self._cache.put([*entries, (self._key, json.dumps(self._record | {"written": time.time()}).encode())])
+        advance(len(entries))
 
 
 def _alike(first: dict[str, float], second: dict[str, float]) -> bool:

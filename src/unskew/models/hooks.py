@@ -26,6 +26,7 @@ _LAYOUTS = (
     ("attn", "attn.proj", "mlp.fc2"),  # timm, and Qwen2-VL's vision encoder
     ("attn", "attn.proj", "mlp.down_proj"),  # Qwen2.5-VL's vision encoder
     ("attn", "attn.proj", "mlp.linear_fc2"),  # Qwen3-VL's vision encoder
+    ("attention", "attention.projection_layer", "mlp.fc2"),  # InternVL's vision encoder
     ("attention", "attention.o_proj", "feed_forward.down_proj"),  # Pixtral's vision encoder
 )
 _HEAD_COUNTS = ("num_heads", "num_attention_heads")

@@ -56,7 +56,7 @@ class BranchingModel(LanguageModel):
     ) -> list[Tensor]:
         assert isinstance(prompt, Asked)
         self._require_layers([*changes, *((site, torch.clone) for site in sites)])
-        state, found = self._start(image, prompt), {}
+        state, found = self._start(image, prompt), dict[Site, Tensor]()
         rows = state.rows | {"answer": state.prefix + self._indices(prompt.ends)}
         for index in range(max(site.layer for site in sites) + 1):
             state = self._changed(self._step(index - 1, state) if index else state, changes, index)
@@ -118,8 +118,8 @@ class BranchingModel(LanguageModel):
             outputs = tap("heads", torch.cat([state.x[state.rows["image"]][None], state.later]))
             return replace(state, x=state.x.index_copy(0, state.rows["image"], outputs[0]), later=outputs[1:])
 
-        def run(index: int, state: _State, *taps: Tap) -> _State:
-            return self._step(index, self._changed(state, changes, index), *taps)
+        def run(index: int, state: _State, on_image: Tap, on_text: Tap) -> _State:
+            return self._step(index, self._changed(state, changes, index), on_image, on_text)
 
         def finish(state: _State) -> Tensor:
             x = self._changed(state, changes, self.depth).x
@@ -134,6 +134,7 @@ class BranchingModel(LanguageModel):
 
     def _start(self, image: Mapping[str, Any], prompt: Asked) -> _State:
         tokens, ids, positions = (torch.as_tensor(image[n], device=self.device) for n in ("tokens", "ids", "positions"))
+        assert self._conversation.image_token is not None
         prefix, is_image = len(ids), ids == self._conversation.image_token
         rows = {
             "image": is_image.nonzero()[:, 0],

@@ -38,6 +38,8 @@ class Conversation:
         images = processor.image_processor
         switches = {name: False for name in _TILING_SWITCHES if hasattr(images, name)}
         self._settings = {} if tiling else switches
+        for name in self._settings:  # some processors read the attribute, and others override it with their default
+            setattr(images, name, False)
         self.tiling = tiling or (not switches and any(getattr(images, name, None) for name in _BUILT_IN_TILING))
         """False if tiling was turned off and the model allows that."""
 
@@ -53,7 +55,7 @@ class Conversation:
                 f"The model's processor refuses an image of {image.width} × {image.height} pixels with the question "
                 f"{text!r} ({first_line(error)}). Check the image, and the model's chat template."
             ) from error
-        return dict(inputs)
+        return {name: value for name, value in inputs.items() if name != "labels"}  # PaliGemma's, for training
 
     def after_image(self, text: str) -> Tokens:
         """The prompt's tokens from the image's end to the start of the reply. Empty if the image has no token."""
