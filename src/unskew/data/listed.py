@@ -1,8 +1,10 @@
 """Columns that list several labels in each cell, as in `hat;glasses`."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +18,7 @@ _SEPARATORS = (";", "|", "\n", "\t", ",")
 _BRACKETED = re.compile(r"\[(.*)\]|\{(.*)\}|\((['\"].*)\)", re.DOTALL)
 _QUOTED = re.compile(r"""(["'])(.*?)(?<!\\)\1""", re.DOTALL)
 _JOINER = "\x1f"
+_plain = lru_cache(maxsize=4096)(canonical)  # a few labels make up very many cells
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,7 @@ class Listed:
     @property
     def labels(self) -> dict[str, str]:
         """Each label's canonical form with its first spelling."""
-        spellings = dict.fromkeys(label for some in self.lists for label in some or ())
-        return {canonical(label): label for label in reversed(spellings)}
+        return {canonical(label): label for label in reversed(self._cells_with)}
 
     @property
     def holds_several(self) -> bool:
@@ -57,16 +59,26 @@ class Listed:
         several = any(len(some or ()) > 1 for some in self.lists)
         return self.bracketed or (several and len(self.labels) <= len(self.lists))
 
-    @property
+    @cached_property
     def blank(self) -> Bools:
         return np.array([some is None for some in self.lists], dtype=bool)[self.positions]
 
     def has(self, labels: Collection[str]) -> Bools:
         """Which rows list any of these canonical labels."""
-        spellings = {
-            each for each in {label for some in self.lists for label in some or ()} if canonical(each) in labels
-        }
-        return np.array([not spellings.isdisjoint(some or ()) for some in self.lists], dtype=bool)[self.positions]
+        found = np.zeros(len(self.lists), dtype=bool)
+        for spelling, cells in self._cells_with.items():
+            if canonical(spelling) in labels:
+                found[cells] = True
+        return found[self.positions]
+
+    @cached_property
+    def _cells_with(self) -> dict[str, Ints]:
+        """For each label as it is written, the indices of the different cells that list it."""
+        cells = defaultdict(list)
+        for index, some in enumerate(self.lists):
+            for label in some or ():
+                cells[label].append(index)
+        return {label: np.array(indices) for label, indices in cells.items()}
 
 
 def _as_text(cell: Any) -> str:
@@ -78,7 +90,7 @@ def _as_text(cell: Any) -> str:
 def _split(text: str, known: Collection[str]) -> list[str]:
     if text.startswith(_JOINER):
         return [label for label in text.split(_JOINER) if label.strip()]
-    if not (text := text.strip()) or canonical(text) in known:
+    if not (text := text.strip()) or _plain(text) in known:
         return [text] if text else []
     if inside := _BRACKETED.fullmatch(text):  # JSON, or how Python, NumPy or PostgreSQL print a list
         text = "".join(filter(None, inside.groups()))

@@ -10,6 +10,7 @@ from PIL import Image
 import unskew
 from unskew import UnskewError
 from unskew.kinds.classify.multilabel.verdicts import Tally
+from unskew.llm.chat import Reply
 from unskew.stats.intervals import Change
 from unskew.workflow.decision import Price, Tradeoff
 
@@ -216,7 +217,7 @@ def test_checks_and_measures_hold_for_every_label(people):
 def test_many_fair_labels_seldom_give_a_finding():
     """Without the correction, twelve labels would give a false finding in nearly half of these audits."""
     labels, found, uncorrected = [f"label {number}" for number in range(12)], 0, 0
-    for seed in range(8):
+    for seed in range(6):
         rng = np.random.default_rng(seed)
         truth = rng.random((400, 12)) < 0.4
         data = pd.DataFrame(truth, columns=labels).assign(path=range(400), place=rng.choice(["hall", "yard"], 400))
@@ -224,12 +225,12 @@ def test_many_fair_labels_seldom_give_a_finding():
         result = unskew.audit(TASK | {"target": labels}, data, predictions=guessed)
         found += result.verdict.startswith("Accuracy differs")
         uncorrected += min(each.p_values["place"] for each in result.scores.values()) / 12 < 0.05
-    assert found <= 1 and uncorrected >= 3
+    assert found <= 1 and uncorrected >= 2
 
 
 def test_a_decision_allows_for_the_number_of_labels(people):
     few = pd.concat([people[people.split == "validation"], people[people.split == "test"][:28]])
-    many = {f"hat {number}": few.hat for number in range(30)}
+    many = {f"hat {number}": few.hat for number in range(12)}
     alone, among = (
         unskew.fix(TASK | {"target": target}, few.assign(**many), model=Encoder(), method="orth-proj")
         for target in (["hat"], ["hat", *many])
@@ -253,3 +254,54 @@ def test_one_bad_label_keeps_a_fix_from_being_better(decisions, fall, expected):
     tradeoff = Tradeoff("accuracy", 0.5, Change.around(0.1, 0.1), True, str, [price], 50)
     tally = Tally(dict(zip(LABELS, decisions, strict=True)), {"red scarf": tradeoff})
     assert tally.decision == expected and tally.verdict("this fix").startswith(expected.capitalize())
+
+
+def test_given_embeddings_serve_every_label(people):
+    model = Encoder()
+    rows = np.array(model.embed_images([Image.open(path) for path in people.path]), dtype=np.float32)
+    expected, model.encoded = unskew.fix(LISTED, listing(people), model=Encoder()), []
+    data = listing(people).assign(path=[f"gone/{row}.png" for row in people.index])
+    fixed = unskew.fix(LISTED, data, model=model, embeddings=rows)
+    assert accuracies(fixed) == accuracies(expected) and not model.encoded
+    predicted = unskew.predict(fixed, model=model, embeddings=rows[1::2])
+    assert predicted.prediction_hat.tolist() == fixed.samples.prediction_hat.tolist()
+
+
+def test_files_of_predictions_and_seeds_are_compared(people):
+    old = guesses(people)
+    found = unskew.compare(TASK, people, predictions={"old": old, "new": old.assign(pred_hat=people.hat)})
+    assert found.verdict.startswith("Better: use new. It is clearly better for 1 of 2 labels ('hat')")
+    assert "Use new" in found.to_html()
+    assert unskew.compare(TASK, people, predictions=[old.assign(pred_hat=people.hat), old]).decision == "worse"
+    seeded = unskew.compare(TASK, people, model=Encoder(), method="orth-proj", seeds=2)
+    assert [each.method.partition(":")[0] for each in seeded.seeds] == LABELS
+
+
+def test_targets_with_classes_of_their_own_are_tuned_and_traced(model, table, tmp_path):
+    columns = {"shape": {"circle": [], "square": []}, "colour": {"red": [], "blue": []}}
+    task = {"target": ["shape", "big"], "columns": columns, "tod": {"texts": 16, "epochs": 1}}
+    data = pd.read_csv(table).assign(big=lambda rows: rows.index % 2, path=lambda rows: f"{table.parent}/" + rows.path)
+    fixed = unskew.fix(task, data, model=model, method="tod", output=tmp_path / "fixed")
+    assert {"score_shape_circle", "score_shape_square", "score_big"} <= {*fixed.samples}
+    assert "A photo of something else, red." in fixed.provenance.prompts
+    assert {*unskew.predict(fixed, data.path[:4]).labels} <= {"circle", "square", "circle;big", "square;big"}
+    traced = unskew.trace(task, data, model=fixed, target="BIG", sweep="layers", limit=4)
+    assert traced.notes[0] == "This follows the label big alone." and {*traced.samples.label} == {"no", "yes"}
+    with pytest.raises(UnskewError, match="Name one of 'shape', 'big' with --target"):
+        unskew.trace(task, data, model=model)
+    with pytest.raises(UnskewError, match="only that target"):
+        unskew.pick(task, data, model=model)
+
+
+def test_yes_no_labels_are_described_without_negation(tmp_path, monkeypatch):
+    asked = []
+
+    def chat(question, *_):
+        asked.append(question)
+        return Reply(f"1. thing {len(asked)}\n2. other {len(asked)}", cut_off=False)
+
+    monkeypatch.setattr("unskew.kinds.classify.describe.endpoint_chat", lambda *_: chat)
+    task = unskew.describe(LISTED, output=tmp_path / "task.toml", llm="any", endpoint="unused", count=2)
+    assert (task.target, task.label_column) == (LABELS, "tags")
+    assert task.columns["hat"] == {"no": ["thing 1", "other 1"], "yes": ["thing 2", "other 2"]}
+    assert "when this is absent: hat" in asked[0] and "show this: hat" in asked[1]

@@ -48,8 +48,8 @@ def tally_of(fixes: Mapping[str, ClassifyFix]) -> Tally:
 def price(fixes: Mapping[str, ClassifyFix]) -> Answer:
     changes = {label: each.change.average for label, each in fixes.items() if each.change}
     label = min(changes, key=lambda label: changes[label].value)
-    text = f"That is the label whose average gains least (95% interval {points_span(changes[label].interval)})."
-    return answers.price(f"Average accuracy of {label}: {in_points(changes[label].value)}", text)
+    text = f"That is for {label}, which fares worst (95% interval {points_span(changes[label].interval)})."
+    return answers.price(f"Average accuracy: {in_points(changes[label].value)} at worst", text)
 
 
 def _rate(scores: ClassifyScores, figure: str) -> Cell:
@@ -142,6 +142,7 @@ def label_sections(results: Mapping[str, Result]) -> list[Section]:
     for label, result in list(results.items())[:_MOST_IN_FULL]:
         parts: list[Part] = [Facts({"Notes": result.notes})] * bool(result.notes)
         for section in result.own_sections():
+            parts += [Facts({section.title: section.text})] * bool(section.text)
             parts += [_under(section, part) for part in section.parts]
         sections.append(Section(label, result.verdict, parts, folded=True))
     if more := len(results) - len(sections):

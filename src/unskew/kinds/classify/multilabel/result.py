@@ -30,16 +30,7 @@ class MultiLabelAudit(AuditResult):
         return [report.audit_overview(self.scores), *report.label_sections(self.labels)]
 
     def own_answers(self) -> list[Answer]:
-        finding, biased = _finding(self.scores), biased_labels(self.scores)
-        who = next((f"{label}: {part.worst.name}" for label, part in biased.items()), None)
-        lowest = next((f"That group's accuracy is {percent(part.worst_group)}." for part in biased.values()), "")
-        if finding[0] is None:
-            step = answers.next_step("Label some images with an attribute")
-        elif "predictions" in self.provenance.arguments or not biased:
-            step = answers.next_step("Read each label's groups below")
-        else:
-            step = answers.next_step("Try a fix", "Each label gets its own.", self.command("fix"))
-        return [answers.biased(*finding), answers.against(who, lowest), step]
+        return [*_biased_against(self.scores), self.next_answer(_finding(self.scores)[0])]
 
 
 class MultiLabelFix(FixResult):
@@ -47,6 +38,7 @@ class MultiLabelFix(FixResult):
 
     kind: Literal["classify"] = "classify"
     labels: dict[str, ClassifyFix]
+    inputs_kept = ("teacher",)
 
     @property
     def scores(self) -> dict[str, ClassifyScores]:
@@ -87,9 +79,32 @@ class MultiLabelComparison(CompareResult):
     kind: Literal["classify"] = "classify"
     labels: dict[str, ClassifyComparison]
     methods: list[report.MultiLabelEntry]
+    inputs_kept = ("teacher",)
 
     def own_sections(self) -> list[Section]:
         return [report.comparison_overview(self.methods), *report.label_sections(self.labels)]
+
+    def own_answers(self) -> list[Answer]:
+        def finding(at: int) -> list[Answer]:
+            return _biased_against({label: each.methods[at].scores for label, each in self.labels.items()})
+
+        first, *others = self.methods
+        fixes = {
+            f"{each.method} with --uses {each.level}": {"method": each.method, "uses": each.level}
+            for each in others
+            if each.level
+        }
+        if fixes:
+            return self.methods_answers(finding(0), fixes)
+        return self.models_answers(first.method, {each.method: finding(at) for at, each in enumerate(others, start=1)})
+
+
+def _biased_against(scores: Mapping[str, ClassifyScores]) -> list[Answer]:
+    against = answers.against(None)
+    if biased := biased_labels(scores):
+        label, part = next(iter(biased.items()))
+        against = answers.against(f"{label}: {part.worst.name}", f"Its accuracy is {percent(part.worst_group)}.")
+    return [answers.biased(*_finding(scores)), against]
 
 
 def _finding(scores: Mapping[str, ClassifyScores]) -> tuple[bool | None, str, str]:

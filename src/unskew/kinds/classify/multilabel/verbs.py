@@ -99,6 +99,11 @@ def compare(task: MultiLabelTask, dataset: Dataset, run: Run) -> MultiLabelCompa
         decision=best.decision,
         verdict=best.verdict("the second model" if run.against is not None else name),
         methods=entries,
+        seeds=[
+            each.model_copy(update={"method": f"{label}: {each.method}"})
+            for label, comparison in comparisons.items()
+            for each in comparison.seeds
+        ],
         **_together(task, dataset, run, comparisons),
     )
 

@@ -7,7 +7,7 @@ from unskew.errors import listing
 from unskew.kinds.classify.measures import ClassifyScores, Summary
 from unskew.options import Decision
 from unskew.report.wording import percent, percent_span, small_group_caution
-from unskew.stats.intervals import ALPHA
+from unskew.stats.intervals import ALPHA, SMALL_GROUP
 from unskew.text import counted
 from unskew.workflow.decision import UNTESTED, Tradeoff, judge
 
@@ -110,4 +110,7 @@ class Tally:
             advice = f"{subject} helps, but may cost too much average accuracy for {listing(self.costly, _MOST_NAMED)}"
         else:
             advice = f"{subject} helps, but is untested for {listing(self.having('untested'), _MOST_NAMED)}"
-        return f"{decision.capitalize()}: {advice}. {self.summary()}"
+        decided = [label for label in (*self.having("better"), *self.having("worse")) if label in self.tradeoffs]
+        small = [label for label in decided if self.tradeoffs[label].smallest_group < SMALL_GROUP]
+        caution = f" For {listing(small, _MOST_NAMED)} this rests on a small group, too few images to rely on."
+        return f"{decision.capitalize()}: {advice}. {self.summary()}{caution * bool(small)}"
