@@ -42,9 +42,7 @@ task = {
     "columns": {"gender": {"female": [], "male": []}},
     "data": {"gender": {"column": "Male", "codes": {"-1": "female", "1": "male"}}},
 }
-print(
-    f"\n| CelebA, {len(task['target'])} labels | Mean worst group | Mean average | Labels better | Labels worse | Decision |"
-)
+print(f"\n| CelebA, {len(task['target'])} labels | Mean worst group | Mean average | Better | Worse | Decision |")
 print("|---" * 6 + "|")
 for entry in unskew.compare(task, celeba, method="anchored").methods:
     counts = [[*entry.decisions.values()].count(each) if entry.decisions else "" for each in ("better", "worse")]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy.stats import fisher_exact
 
 import unskew
 from unskew import UnskewError
@@ -96,7 +97,11 @@ def test_one_fix_holds_every_label(people, tmp_path):
     fixed = unskew.fix(TASK, people, model=model, output=tmp_path / "fixed", fail_under=0.8)
     assert len(model.encoded) == len(people)
     assert [fixed.decision, *(each.decision for each in fixed.labels.values())] == ["better", "better", "unclear"]
-    assert fixed.passed and fixed.verdict.startswith("Better: use this fix. It is clearly better for 1 of 2 labels")
+    assert (
+        fixed.calibrated
+        and fixed.passed
+        and fixed.verdict.startswith("Better: use this fix. It is clearly better for 1 of 2 labels")
+    )
 
     loaded = unskew.load(tmp_path / "fixed")
     assert (loaded.scores, loaded.verdict) == (fixed.scores, fixed.verdict) and "red scarf" in loaded.to_html()
@@ -214,18 +219,17 @@ def test_checks_and_measures_hold_for_every_label(people):
     assert [each.of for each in result.measures] == LABELS[::-1] and not result.passed
 
 
-def test_many_fair_labels_seldom_give_a_finding():
-    """Without the correction, twelve labels would give a false finding in nearly half of these audits."""
-    labels, found, uncorrected = [f"label {number}" for number in range(12)], 0, 0
-    for seed in range(6):
-        rng = np.random.default_rng(seed)
-        truth = rng.random((400, 12)) < 0.4
-        data = pd.DataFrame(truth, columns=labels).assign(path=range(400), place=rng.choice(["hall", "yard"], 400))
-        guessed = pd.DataFrame(truth ^ (rng.random(truth.shape) < 0.25), columns=labels).assign(path=range(400))
-        result = unskew.audit(TASK | {"target": labels}, data, predictions=guessed)
-        found += result.verdict.startswith("Accuracy differs")
-        uncorrected += min(each.p_values["place"] for each in result.scores.values()) / 12 < 0.05
-    assert found <= 1 and uncorrected >= 2
+def test_a_finding_allows_for_the_number_of_labels():
+    """Fisher's test gives 90 against 76 right of 100 a p-value of 0.014: clear alone, and not as one of twelve."""
+    labels, rows = [f"label {number}" for number in range(12)], np.arange(200)
+    data = pd.DataFrame({"path": rows, "place": np.repeat(["hall", "yard"], 100)} | dict.fromkeys(labels, 1))
+    guessed = pd.DataFrame({"path": rows} | dict.fromkeys(labels, rows % 100 < 80))
+    guessed[labels[0]] = rows % 100 < np.repeat([90, 76], 100)
+    alone, among = (unskew.audit(TASK | {"target": some}, data, predictions=guessed) for some in (labels[:1], labels))
+    assert alone.verdict.startswith("Accuracy differs") and among.verdict.startswith("No attribute clearly changes")
+    assert among.scores[labels[0]].p_values["place"] == pytest.approx(
+        12 * fisher_exact([[90, 10], [76, 24]]).pvalue, rel=0.2
+    )
 
 
 def test_a_decision_allows_for_the_number_of_labels(people):

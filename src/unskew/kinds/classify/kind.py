@@ -25,6 +25,7 @@ from unskew.kinds.classify.predict import PredictClasses
 from unskew.kinds.classify.result import ClassifyAudit, ClassifyComparison, ClassifyFix
 from unskew.kinds.classify.task import ClassifyTask
 from unskew.kinds.classify.trace import trace
+from unskew.results.base import Result
 from unskew.text import canonical
 from unskew.tracing.choices import TraceOptions
 from unskew.tracing.result import Trace
@@ -57,7 +58,11 @@ def _refuse_to_pick(*_: object) -> NoReturn:
     raise UnskewError("`pick` chooses the images that settle one target. Give it a task with only that target.")
 
 
-_SEVERAL_RESULTS = {"audit": MultiLabelAudit, "fix": MultiLabelFix, "compare": MultiLabelComparison}
+_SEVERAL_RESULTS: dict[str, type[Result]] = {
+    "audit": MultiLabelAudit,
+    "fix": MultiLabelFix,
+    "compare": MultiLabelComparison,
+}
 KIND: Kind[ClassifyTask] = Kind(
     task=ClassifyTask,
     subject=ClassifySubject,

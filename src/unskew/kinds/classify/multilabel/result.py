@@ -1,17 +1,18 @@
 """The results of a multi-label task. Each holds an ordinary result for every label, under `labels`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
-from pydantic import model_validator
+from pydantic import computed_field, model_validator
 
+from unskew.kinds.classify.answers import finding as label_finding
 from unskew.kinds.classify.measures import ClassifyScores
 from unskew.kinds.classify.multilabel import report
 from unskew.kinds.classify.multilabel.stored import label_fixes
 from unskew.kinds.classify.multilabel.verdicts import biased_labels, by_which, some_of
 from unskew.kinds.classify.result import ClassifyAudit, ClassifyComparison, ClassifyFix
 from unskew.report.parts import Answer, Section
-from unskew.report.wording import percent
 from unskew.results import answers
 from unskew.results.base import AuditResult, CompareResult, FixResult
 
@@ -21,6 +22,12 @@ class MultiLabelAudit(AuditResult):
 
     kind: Literal["classify"] = "classify"
     labels: dict[str, ClassifyAudit]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def calibrated(self) -> bool:
+        """Whether every label's `confidence` is calibrated. Each label's own result says so of that label."""
+        return all(each.calibrated for each in self.labels.values())
 
     @property
     def scores(self) -> dict[str, ClassifyScores]:
@@ -39,6 +46,12 @@ class MultiLabelFix(FixResult):
     kind: Literal["classify"] = "classify"
     labels: dict[str, ClassifyFix]
     inputs_kept = ("teacher",)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def calibrated(self) -> bool:
+        """Whether every label's `confidence` is calibrated. Each label's own result says so of that label."""
+        return all(each.calibrated for each in self.labels.values())
 
     @property
     def scores(self) -> dict[str, ClassifyScores]:
@@ -102,8 +115,12 @@ class MultiLabelComparison(CompareResult):
 def _biased_against(scores: Mapping[str, ClassifyScores]) -> list[Answer]:
     against = answers.against(None)
     if biased := biased_labels(scores):
-        label, part = next(iter(biased.items()))
-        against = answers.against(f"{label}: {part.worst.name}", f"Its accuracy is {percent(part.worst_group)}.")
+        named = (
+            replace(answer, headline=f"{label}: {answer.headline}")
+            for label in biased
+            if (answer := label_finding(scores[label])[1]).tone == "bad"
+        )
+        against = next(named, against)
     return [answers.biased(*_finding(scores)), against]
 
 

@@ -135,7 +135,9 @@ class MultiLabelTask(ClassifierKeys):
         target, columns = content.get("target"), content.get("columns", {})
         if not isinstance(columns, dict) or not isinstance(target, list | tuple):
             return content
-        sections = {label.strip(): {NO: [], YES: []} for label in target if isinstance(label, str)} | columns
+        sections: dict[str, Any] = {
+            label.strip(): {NO: [], YES: []} for label in target if isinstance(label, str)
+        } | columns
         for label in target:
             if isinstance(label, str) and isinstance(values := sections[label.strip()], dict) and {*values} < {NO, YES}:
                 sections[label.strip()] = {NO: [], YES: []} | values

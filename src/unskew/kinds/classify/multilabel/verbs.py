@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -90,11 +91,11 @@ def compare(task: MultiLabelTask, dataset: Dataset, run: Run) -> MultiLabelCompa
         for row in others
     ]
     entries = [_entry(first, None), *map(_entry, others, tallies)]
-    best, entry = max(
+    best, chosen = max(
         ((tally.among(len(tallies)), entry) for tally, entry in zip(tallies, entries[1:], strict=True)),
         key=lambda each: (_RANKS[each[0].decision], each[0].mean_gain),
     )
-    name = f"{entry.method} with --uses {entry.level}" if entry.level else entry.method
+    name = f"{chosen.method} with --uses {chosen.level}" if chosen.level else chosen.method
     return MultiLabelComparison(
         decision=best.decision,
         verdict=best.verdict("the second model" if run.against is not None else name),
@@ -133,7 +134,7 @@ def trace(task: MultiLabelTask, dataset: Dataset, run: Run, options: TraceOption
             f"A trace follows one label. Name one of {listing(task.target)} with --target."
             f"{did_you_mean(named, task.target)}"
         )
-    found = for_each_label(task, dataset, run, lambda *one: trace_label(*one, options), labels)[labels[0]]
+    found = for_each_label(task, dataset, run, partial(trace_label, options=options), labels)[labels[0]]
     return found.model_copy(update={"notes": [f"This follows the label {labels[0]} alone.", *found.notes]})
 
 

@@ -4,27 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from unskew.errors import listing
+from unskew.kinds.classify.answers import clear_attributes, telling_part
 from unskew.kinds.classify.measures import ClassifyScores, Summary
 from unskew.options import Decision
 from unskew.report.wording import percent, percent_span, small_group_caution
-from unskew.stats.intervals import ALPHA, SMALL_GROUP
+from unskew.stats.intervals import SMALL_GROUP
 from unskew.text import counted
 from unskew.workflow.decision import UNTESTED, Tradeoff, judge
 
 _MOST_NAMED = 4
 
 
-def clear_attributes(scores: ClassifyScores) -> list[str]:
-    return [name for name, value in scores.p_values.items() if value < ALPHA]
-
-
 def biased_labels(scores: Mapping[str, ClassifyScores]) -> dict[str, Summary]:
     """For each label whose accuracy clearly differs by an attribute, its lowest such groups. The lowest comes first."""
-    found = {
-        label: min((each.by_attribute.get(name, each) for name in clear), key=lambda part: part.worst_group)
-        for label, each in scores.items()
-        if (clear := clear_attributes(each))
-    }
+    found = {label: telling_part(each) for label, each in scores.items() if clear_attributes(each)}
     return dict(sorted(found.items(), key=lambda item: item[1].worst_group))
 
 
