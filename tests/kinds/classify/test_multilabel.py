@@ -88,6 +88,7 @@ def test_each_label_is_scored_as_it_would_be_alone(people):
     assert accuracies(result)["hat"] == [group.accuracy for group in alone.scores.groups]
     assert result.samples.score_hat.tolist() == alone.samples.score_hat.tolist()
     assert result.verdict.startswith("Accuracy differs by place for 1 of 2 labels ('hat')")
+    assert ", for hat = " in result.own_answers()[1].headline and len(result.tables["every-label-s-groups"]) == 8
     tested = people[people.split == "test"]
     assert (result.samples["label_red scarf"] == "yes").tolist() == tested.Red_Scarf.tolist()
 

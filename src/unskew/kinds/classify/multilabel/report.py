@@ -16,7 +16,7 @@ from unskew.results import answers
 from unskew.results.base import Result
 from unskew.stats.intervals import Change
 
-_MOST_IN_FULL = 50
+_MOST_IN_FULL = 10
 _INTERVALS = "Ranges are 95% intervals for one label alone."
 
 
@@ -60,6 +60,11 @@ def _worst_mark(scores: ClassifyScores) -> Mark:
     return Mark(scores.worst_group, scores.intervals["worst_group"])
 
 
+def most_biased_first(scores: Mapping[str, ClassifyScores]) -> dict[str, ClassifyScores]:
+    biased = biased_labels(scores)
+    return dict(sorted(scores.items(), key=lambda item: (item[0] not in biased, item[1].worst_group)))
+
+
 def audit_overview(scores: Mapping[str, ClassifyScores]) -> Section:
     biased, attributes = (
         biased_labels(scores),
@@ -77,7 +82,7 @@ def audit_overview(scores: Mapping[str, ClassifyScores]) -> Section:
             [_worst_mark(each)],
             strong=label in biased,
         )
-        for label, each in sorted(scores.items(), key=lambda item: (item[0] not in biased, item[1].worst_group))
+        for label, each in most_biased_first(scores).items()
     ]
     header = ["Label", "Worst group", "Its accuracy", "Average", *(f"Difference by {name}" for name in attributes)]
     tests = (
@@ -102,12 +107,14 @@ def fix_overview(fixes: Mapping[str, ClassifyFix]) -> Section:
             [_worst_mark(each.baseline), _worst_mark(each.scores)],
             strong=each.decision == "worse",
         )
-        for label, each in sorted(fixes.items(), key=lambda item: item[1].decision != "worse")
+        for label, each in fixes.items()
         if each.baseline and each.scores and each.change
     ]
-    header = ["Label", "Decision", "Worst group before", "After", "Change, points", "Change in average, points"]
+    header = ["Label", "Decision", "Before", "After", "Change, points", "Change in average, points"]
     text = f"{_INTERVALS} A decision allows for the number of labels, so it asks for more than its range shows."
-    return Section("Labels", text, [Table(header, rows, FULL_RANGE, ["Before", "After"])])
+    return Section(
+        "Labels", text, [Table(header, rows, FULL_RANGE, ["Before", "After"], title="Worst group's accuracy")]
+    )
 
 
 def comparison_overview(entries: Sequence[MultiLabelEntry]) -> Section:
@@ -136,8 +143,32 @@ def comparison_overview(entries: Sequence[MultiLabelEntry]) -> Section:
     return Section("All labels", text, [Table(header, rows, FULL_RANGE, ["Worst group", "Average"])])
 
 
+def all_groups(scores: Mapping[str, ClassifyScores], when: str = "") -> Section:
+    rows = [
+        Row(
+            [
+                Cell(label),
+                Cell(group.name),
+                Cell(count(group.images), "small" * group.small),
+                Cell(percent(group.accuracy), percent_span(group.interval)),
+            ],
+            strong=group.accuracy == each.worst_group,
+        )
+        for label, each in scores.items()
+        for group in each.groups
+    ]
+    table = Table(["Label", "Group", "Images", "Accuracy"], rows, in_terminal=0)
+    return Section(f"Every label's groups{when}", _INTERVALS, [table], folded=True)
+
+
+def all_decisions(entries: Sequence[MultiLabelEntry]) -> Section:
+    names = [", using ".join(filter(None, [entry.method, entry.level])) for entry in entries]
+    rows = [Row([Cell(label), *(Cell(each.decisions[label]) for each in entries)]) for label in entries[0].decisions]
+    return Section("Every label's decisions", parts=[Table(["Label", *names], rows, in_terminal=0)], folded=True)
+
+
 def label_sections(results: Mapping[str, Result]) -> list[Section]:
-    """One folded section for each label, which holds the parts of its own report."""
+    """One folded section for each of the first labels, which holds the parts of its own report."""
     sections = []
     for label, result in list(results.items())[:_MOST_IN_FULL]:
         parts: list[Part] = [Facts({"Notes": result.notes})] * bool(result.notes)
@@ -146,7 +177,7 @@ def label_sections(results: Mapping[str, Result]) -> list[Section]:
             parts += [_under(section, part) for part in section.parts]
         sections.append(Section(label, result.verdict, parts, folded=True))
     if more := len(results) - len(sections):
-        sections.append(Section("Further labels", f"The groups of the other {more:,} labels are in result.json."))
+        sections.append(Section("Further labels", f"The full results of the other {more:,} are in result.json."))
     return sections
 
 

@@ -1,18 +1,18 @@
 """The results of a multi-label task. Each holds an ordinary result for every label, under `labels`."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, Literal
 
 from pydantic import computed_field, model_validator
 
-from unskew.kinds.classify.answers import finding as label_finding
+from unskew.kinds.classify.answers import is_biased, shortfall
 from unskew.kinds.classify.measures import ClassifyScores
 from unskew.kinds.classify.multilabel import report
 from unskew.kinds.classify.multilabel.stored import label_fixes
 from unskew.kinds.classify.multilabel.verdicts import biased_labels, by_which, some_of
 from unskew.kinds.classify.result import ClassifyAudit, ClassifyComparison, ClassifyFix
 from unskew.report.parts import Answer, Section
+from unskew.report.wording import percent, small_group_caution
 from unskew.results import answers
 from unskew.results.base import AuditResult, CompareResult, FixResult
 
@@ -34,7 +34,11 @@ class MultiLabelAudit(AuditResult):
         return {label: each.scores for label, each in self.labels.items()}
 
     def own_sections(self) -> list[Section]:
-        return [report.audit_overview(self.scores), *report.label_sections(self.labels)]
+        return [
+            report.audit_overview(self.scores),
+            report.all_groups(self.scores),
+            *report.label_sections({label: self.labels[label] for label in report.most_biased_first(self.scores)}),
+        ]
 
     def own_answers(self) -> list[Answer]:
         return [*_biased_against(self.scores), self.next_answer(_finding(self.scores)[0])]
@@ -59,7 +63,9 @@ class MultiLabelFix(FixResult):
         return {label: each.scores for label, each in self.labels.items() if each.scores}
 
     def own_sections(self) -> list[Section]:
-        return [*[report.fix_overview(self.labels)] * bool(self.scores), *report.label_sections(self.labels)]
+        labels = dict(sorted(self.labels.items(), key=lambda each: each[1].decision != "worse"))
+        scored = [report.fix_overview(labels), report.all_groups(self.scores, " after the fix")]
+        return [*scored * bool(self.scores), *report.label_sections(labels)]
 
     def own_answers(self) -> list[Answer]:
         if not self.scores:
@@ -95,7 +101,11 @@ class MultiLabelComparison(CompareResult):
     inputs_kept = ("teacher",)
 
     def own_sections(self) -> list[Section]:
-        return [report.comparison_overview(self.methods), *report.label_sections(self.labels)]
+        return [
+            report.comparison_overview(self.methods),
+            report.all_decisions(self.methods[1:]),
+            *report.label_sections(self.labels),
+        ]
 
     def own_answers(self) -> list[Answer]:
         def finding(at: int) -> list[Answer]:
@@ -114,13 +124,11 @@ class MultiLabelComparison(CompareResult):
 
 def _biased_against(scores: Mapping[str, ClassifyScores]) -> list[Answer]:
     against = answers.against(None)
-    if biased := biased_labels(scores):
-        named = (
-            replace(answer, headline=f"{label}: {answer.headline}")
-            for label in biased
-            if (answer := label_finding(scores[label])[1]).tone == "bad"
-        )
-        against = next(named, against)
+    if behind := {label: found for label, each in scores.items() if (found := shortfall(each))}:
+        label, (group, rest) = min(behind.items(), key=lambda each: (each[1][0].small, each[1][0].accuracy or 0))
+        who = ", ".join(f"{name}: {value}" for name, value in group.attributes.items())
+        text = f"Its accuracy is {percent(group.accuracy)}, against {percent(rest)} for the rest of that class"
+        against = answers.against(f"{who}, for {label} = {group.label}", f"{text}{small_group_caution(group.images)}.")
     return [answers.biased(*_finding(scores)), against]
 
 
@@ -128,4 +136,4 @@ def _finding(scores: Mapping[str, ClassifyScores]) -> tuple[bool | None, str, st
     """The arguments of `answers.biased`."""
     if biased := biased_labels(scores):
         return True, by_which(scores), f"Accuracy differs for {some_of([*biased], len(scores))}."
-    return (False if any(each.p_values for each in scores.values()) else None), "", ""
+    return (False if any(is_biased(each) is not None for each in scores.values()) else None), "", ""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from unskew.errors import listing
-from unskew.kinds.classify.answers import clear_attributes, telling_part
+from unskew.kinds.classify.answers import clear_attributes, is_biased, telling_part
 from unskew.kinds.classify.measures import ClassifyScores, Summary
 from unskew.options import Decision
 from unskew.report.wording import percent, percent_span, small_group_caution
@@ -39,7 +39,7 @@ def audit_verdict(scores: Mapping[str, ClassifyScores]) -> str:
         which, where = "The worst such group is that of", part.worst.name
     else:
         label, part = min(scores.items(), key=lambda item: item[1].worst_group)
-        measured = any(each.p_values for each in scores.values())
+        measured = any(is_biased(each) is not None for each in scores.values())
         opening = f"No attribute clearly changes the accuracy of any label{allowing}." * measured
         which, where = "The lowest accuracy of any group is for", f"in the class {part.worst.label}"
     figure = f"{percent(part.worst_group)} (95% interval {percent_span(part.intervals['worst_group'])})"
