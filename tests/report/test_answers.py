@@ -85,6 +85,8 @@ def test_from_an_audit_to_predictions_by_pasting_each_command(model, tmp_path, m
     assert "out-fix" in fix.model_copy(update={"decision": "better"}).report().answers[-1].command.line
     paste(fix.model_copy(update={"decision": "better"}), IMAGES=str(data.parent))
     assert Path("predictions.csv").is_file()
+    failing = fix.model_copy(update={"decision": "better", "checks": audit.checks})
+    assert failing.report().answers[0].headline == "It is better, but fails a release check"
     for decision in ("unclear", "worse"):
         assert "predict" not in fix.model_copy(update={"decision": decision}).report().answers[-1].command.line
 

@@ -66,6 +66,15 @@ def test_a_notebook_shows_the_pictures_of_a_new_or_a_loaded_result(hostile_resul
     assert not Tags(page).sources() and "b%20.png" in page and "was not at hand" in page
 
 
+def test_a_loaded_result_keeps_the_pictures_that_were_embedded(hostile_result, tmp_path):
+    hostile_result.save("shared", embed_images=True)
+    for file in tmp_path.glob("*.png"):
+        file.unlink()
+    loaded = unskew.load("shared")
+    assert len(set(Tags(loaded.to_html(embed_images=True)).sources())) == 2
+    assert "base64" not in loaded.to_html("elsewhere")
+
+
 @given(st.lists(st.floats(-1e6, 1e6).map(lambda x: round(x, 6)), min_size=1, max_size=5))
 def test_an_axis_covers_its_values_with_few_ticks(values):
     axis = Axis.covering(values)

@@ -36,15 +36,15 @@ def templates() -> Environment:
     return environment
 
 
-def render(report: Report, folder: Path | None, *, embed_images: bool) -> str:
+def render(report: Report, pictures: "Pictures") -> str:
     page = templates().get_template("report.html")
-    return valid_text(page.render(report=report, pictures=_Pictures(folder, embed_images), ids=itertools.count()))
+    return valid_text(page.render(report=report, pictures=pictures, ids=itertools.count()))
 
 
-class _Pictures:
+class Pictures:
     """Where the page finds each example image, and what it says of those that it may not find."""
 
-    def __init__(self, folder: Path | None, embed: bool) -> None:
+    def __init__(self, folder: Path | None, *, embed: bool) -> None:
         self._folder, self._embed = folder, embed
         self._found: dict[int, tuple[ImageRef, str | None]] = {}
 

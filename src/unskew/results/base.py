@@ -15,7 +15,7 @@ from unskew.data.paths import user_path
 from unskew.options import Decision
 from unskew.report import exports
 from unskew.report.account import account_lines, account_sections
-from unskew.report.html import render
+from unskew.report.html import Pictures, render
 from unskew.report.parts import Answer, Cell, Command, Example, Gallery, Report, Row, Section, Table
 from unskew.results import answers, commands
 from unskew.results.examples import example_files, read_examples
@@ -75,12 +75,12 @@ class Result(BaseModel):
         """Write result.json, samples.csv, report.html, the tables and figures and, after a fix, the model."""
         folder = user_path(folder)
         shown = portable(self).model_copy(update={"folder": folder})
-        report = shown.report()
+        report, pictures = shown.report(), Pictures(folder, embed=embed_images)
         files = {
             SAMPLES: csv_bytes(shown.samples),
-            REPORT: render(report, folder, embed_images=embed_images).encode(),
+            REPORT: render(report, pictures).encode(),
             **_exported_files(report),
-            **example_files(shown.examples, folder),
+            **example_files(shown.examples, pictures),
             **self.model_files(folder),
             RESULT: shown.model_dump_json().encode(),
         }
@@ -89,7 +89,8 @@ class Result(BaseModel):
 
     def to_html(self, folder: str | PathLike[str] | None = None, *, embed_images: bool = False) -> str:
         """The report, with links to the example images that work from `folder`."""
-        return render(portable(self).report(), None if folder is None else user_path(folder), embed_images=embed_images)
+        pictures = Pictures(None if folder is None else user_path(folder), embed=embed_images)
+        return render(portable(self).report(), pictures)
 
     def show(self, folder: str | PathLike[str]) -> None:
         """Print the tables and the verdict, as the command does, and where in `folder` the report lies."""
@@ -234,7 +235,10 @@ class FixResult(CheckedResult):
 
     def fix_answers(self, gain: str = "", remains: Answer | None = None, price: Answer | None = None) -> list[Answer]:
         """Whether to use the fix, what remains, its price, and the next step. `gain` is a sentence on what it did."""
-        return [answers.use_fix(self.decision, gain), *filter(None, [remains, price]), self.next_answer()]
+        use = answers.use_fix(self.decision, gain)
+        if self.decision == "better" and not self.passed:
+            use = replace(use, headline="It is better, but fails a release check", tone="bad")
+        return [use, *filter(None, [remains, price]), self.next_answer()]
 
     def next_answer(self) -> Answer:
         if self.decision is None:

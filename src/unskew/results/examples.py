@@ -1,35 +1,43 @@
-"""Keeping a report's example images beside a saved result, as names and ways to the files, and never as pixels."""
+"""Keeping a report's examples beside a saved result, so that a loaded result shows them again.
 
+The list holds no path and no pixel. It points at each picture of the saved page by a hash of its link or its content.
+"""
+
+import base64
+import hashlib
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from urllib.parse import unquote_to_bytes
 
 import numpy as np
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter
 
 from unskew.data.images import ImageRef
-from unskew.data.paths import on_disk, user_path, valid_text
-from unskew.report.html import short_name
+from unskew.data.paths import valid_text
+from unskew.report.html import Pictures, short_name
 from unskew.report.parts import Example
-from unskew.results.output import EXAMPLES
-from unskew.results.whereabouts import route
+from unskew.results.output import EXAMPLES, REPORT
+
+_SOURCE = re.compile(r'<img src="([^"]+)"')
 
 
 class _Kept(BaseModel):
     name: str
-    way: str | None = None
-    """From the result's folder to the file. None if there is no file, or no way without an absolute path."""
+    picture: str | None = None
+    """None where the page has no picture."""
     caption: str
     boxes: list[tuple[float, float, float, float]] = []
     heat: list[list[float]] | None = None
-    region: tuple[float, float, float, float] = (0, 0, 1, 1)
+    region: tuple[float, ...] = (0, 0, 1, 1)
 
 
 _GALLERIES = TypeAdapter(dict[str, list[_Kept]])
 
 
-def example_files(galleries: Mapping[str, Sequence[Example]], folder: Path) -> dict[str, bytes]:
-    kept = {title: [_kept(example, folder) for example in examples] for title, examples in galleries.items()}
+def example_files(galleries: Mapping[str, Sequence[Example]], pictures: Pictures) -> dict[str, bytes]:
+    kept = {title: [_kept(example, pictures) for example in examples] for title, examples in galleries.items()}
     return {EXAMPLES: _GALLERIES.dump_json(kept, exclude_defaults=True)} if any(kept.values()) else {}
 
 
@@ -37,16 +45,30 @@ def read_examples(folder: Path) -> dict[str, list[Example]]:
     """Empty for a result that kept none. Its figures are whole without them."""
     try:
         galleries = _GALLERIES.validate_json((folder / EXAMPLES).read_bytes())
-    except (OSError, ValidationError):
+        sources = _SOURCE.findall((folder / REPORT).read_text(encoding="utf-8"))
+        contents: dict[str | None, str | bytes] = {_key(source): _content(source, folder) for source in sources}
+    except (OSError, ValueError):
         return {}
-    return {title: [_example(each, folder) for each in kept] for title, kept in galleries.items()}
+    return {
+        title: [_example(each, contents.get(each.picture, b"")) for each in kept] for title, kept in galleries.items()
+    }
 
 
-def _kept(example: Example, folder: Path) -> _Kept:
-    way = route(folder, on_disk(example.image.file)) if example.image.file else None
+def _key(source: str) -> str:
+    return hashlib.sha256(source.encode()).hexdigest()[:16]
+
+
+def _content(source: str, folder: Path) -> str | bytes:
+    if source.startswith("data:"):
+        return base64.b64decode(source.partition(",")[2])
+    return os.path.normpath(folder.resolve() / os.fsdecode(unquote_to_bytes(source)))
+
+
+def _kept(example: Example, pictures: Pictures) -> _Kept:
+    source = pictures.source(example.image)
     return _Kept(
         name=valid_text(short_name(example.image)),
-        way=way and valid_text(way),
+        picture=source and _key(source),
         caption=valid_text(example.caption),
         boxes=example.boxes,
         heat=None if example.heat is None else example.heat.astype(np.float64).round(2).tolist(),
@@ -54,7 +76,6 @@ def _kept(example: Example, folder: Path) -> _Kept:
     )
 
 
-def _example(kept: _Kept, folder: Path) -> Example:
-    file = os.path.normpath(folder.resolve() / user_path(kept.way)) if kept.way else b""
+def _example(kept: _Kept, content: str | bytes) -> Example:
     heat = None if kept.heat is None else np.array(kept.heat)
-    return Example(ImageRef(kept.name, file), kept.caption, kept.boxes, heat, kept.region)
+    return Example(ImageRef(kept.name, content), kept.caption, kept.boxes, heat, kept.region)
