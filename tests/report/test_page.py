@@ -86,3 +86,5 @@ def test_folded_rows_open_and_the_page_is_dark_on_a_screen_alone(page, tmp_path)
     for media, paper in (("screen", "rgb(20, 24, 31)"), ("print", "rgb(255, 255, 255)")):
         page.emulate_media(media=media, color_scheme="dark")
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") == paper
+    page.set_viewport_size({"width": 700, "height": 1000})  # a sheet of paper, less its margins
+    assert page.evaluate("document.documentElement.scrollWidth") <= 700
