@@ -112,7 +112,7 @@ def _rate_cell(rate: FalsePositives, before: FalsePositives | None) -> Cell:
 def thresholds_section(runs: Mapping[str, ObjectScores]) -> list[Section]:
     def lines(x: str, y: str, name: str) -> list[Line]:
         return [
-            Line(when or name, *zip(*points, strict=True))
+            Line(when or name, [at for at, _ in points], [value for _, value in points])
             for when, run in runs.items()
             if (
                 points := [
