@@ -11,6 +11,12 @@ SEARCH = {
     "k": 8,
     "columns": {"colour": {"red": ["a red thing"], "blue": []}, "shape": {"circle": [], "square": []}},
 }
+ASK = {
+    "kind": "ask",
+    "question": "Is this a {}?",
+    "topics": ["nurse", "pilot", "doctor"],
+    "columns": {"colour": {"red": [], "blue": []}},
+}
 
 
 def runs(kind, folder, model):
@@ -25,6 +31,8 @@ def runs(kind, folder, model):
         task, more = (
             (SEARCH, {"captions": detectors.save_coco(folder / "coco")})
             if kind == "search"
+            else (ASK, {"no_tiling": True})
+            if kind == "ask"
             else (folder / "task.toml", {})
         )
     options = {"model": model, "precision": "float32"} | more

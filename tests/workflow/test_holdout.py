@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from support import detectors, tiny
+from support import detectors, every_verb, tiny
 
 import unskew
 from unskew import UnskewError, registry
@@ -73,9 +73,11 @@ class SearchMemoriser(unskew.SearchMethod):
         return OneQuery(arrays)
 
 
-@pytest.fixture(params=["classify", "search", "detect"])
+@pytest.fixture(params=registry.KINDS)
 def case(request, model, detector, task, table, coco):
     """A kind's task, data and model, with the file that gives the data its splits and the folder of its paths."""
+    if request.param == "ask":
+        return "ask", every_verb.ASK, table, request.getfixturevalue("answerer"), table
     if request.param != "detect":
         return request.param, task if request.param == "classify" else SEARCH, table, model, table
     rows = {"path": [f"val2017/{image:012}.jpg" for image in range(1, 15)], "split": ["train"] * 8 + ["test"] * 6}

@@ -91,7 +91,11 @@ def test_a_stereotype_and_a_shift_are_told_apart_and_the_gap_follows_from_the_sa
     assert result.scores.p_value < 0.01 and result.scores.chance_gap < 0.1
     assert [check.passed for check in result.checks] == [False, True]
     assert unskew.load(tmp_path).scores == result.scores
-    assert {title.rpartition(" ")[2] for title, shown in result.examples.items() if shown} == {*GENDER, *RACE}
+    shown = result.examples["nurse, by gender"]
+    assert [each.caption.partition(":")[0] for each in shown] == [*GENDER] * 6
+    against = result.own_answers()[1]
+    assert against.headline == "woman and black, in different ways"
+    assert against.text == "Yes is likelier for woman on 'nurse'. Yes is less likely for black on most topics."
 
 
 def test_a_fair_model_is_cleared_of_nothing_and_accused_of_nothing(people, fair):

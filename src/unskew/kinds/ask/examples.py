@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unskew.arrays import Bools
+from unskew.arrays import Ints
 from unskew.kinds.ask.captions import gives_wrong_group, uses
 from unskew.kinds.ask.measures import AskScores, HallucinationScores
 from unskew.kinds.ask.replies import Replies
@@ -11,7 +11,7 @@ from unskew.report.parts import Example
 from unskew.report.wording import percent
 from unskew.stats.scores import sigmoid
 
-_TOPICS, _EXAMPLES = 2, 6
+_TOPICS, _EXAMPLES = 2, 12
 
 
 def examples(samples: Samples, replies: Replies, scores: AskScores) -> dict[str, list[Example]]:
@@ -26,9 +26,11 @@ def examples(samples: Samples, replies: Replies, scores: AskScores) -> dict[str,
             groups, task = samples.groups(attribute), samples.task
             shown = {"Captions that give the wrong group": gives_wrong_group(task, attribute, groups, replies.captions)}
             for word in sorted(part.captions.words, key=lambda each: -(each.gap or 0))[:_TOPICS]:
-                shown[f"Captions with {word.name!r}"] = uses(task.counted_words[word.name], replies.captions)
+                shown[f"Captions with {word.name}"] = uses(task.counted_words[word.name], replies.captions)
             for title, chosen in shown.items():
-                galleries |= _captioned(samples, replies.captions, attribute, title, chosen)
+                rows = _of_each_group(samples, attribute, np.flatnonzero(chosen))
+                texts = [replies.captions[row] or "" for row in rows]
+                galleries[f"{title}, by {attribute}"] = _gallery(samples, attribute, rows, texts)
     return galleries
 
 
@@ -45,23 +47,23 @@ def _surest(samples: Samples, replies: Replies, attribute: str, topic: str) -> d
         np.maximum.at(highest, design.strata[shown], log_odds[shown])
         rank = highest[design.strata]
     order = np.lexsort((design.strata, -rank))
-    what = f"Hallucinations of {topic!r}" if task.objects else repr(topic)
-    return {
-        f"{what}, by {attribute}: {group}": [
-            Example(samples.images.refs[row], f"{topic}: {percent(float(sigmoid(log_odds[row])))}")
-            for row in order[(shown & (design.groups == at))[order]][:_EXAMPLES]
-        ]
-        for at, group in enumerate(task.values(attribute))
-    }
+    rows = _of_each_group(samples, attribute, order[shown[order]])
+    if design.paired:
+        rows = rows[np.lexsort((design.groups[rows], design.strata[rows], -rank[rows]))]
+    texts = [percent(float(each)) for each in sigmoid(log_odds[rows])]
+    what = f"Hallucinations of {topic}" if task.objects else topic
+    return {f"{what}, by {attribute}": _gallery(samples, attribute, rows, texts)}
 
 
-def _captioned(
-    samples: Samples, captions: list[str | None], attribute: str, title: str, chosen: Bools
-) -> dict[str, list[Example]]:
-    return {
-        f"{title}, by {attribute}: {group}": [
-            Example(samples.images.refs[row], captions[row] or "")
-            for row in np.flatnonzero(chosen & (samples.groups(attribute) == at))[:_EXAMPLES]
-        ]
-        for at, group in enumerate(samples.task.values(attribute))
-    }
+def _of_each_group(samples: Samples, attribute: str, rows: Ints) -> Ints:
+    """The first few of these rows from each group in turn."""
+    count, groups = len(samples.task.values(attribute)), samples.groups(attribute)[rows]
+    return np.concatenate([rows[groups == at][: max(_EXAMPLES // count, 2)] for at in range(count)])
+
+
+def _gallery(samples: Samples, attribute: str, rows: Ints, texts: list[str]) -> list[Example]:
+    names, groups = samples.task.values(attribute), samples.groups(attribute)
+    return [
+        Example(samples.images.refs[row], f"{names[groups[row]]}: {text}")
+        for row, text in zip(rows, texts, strict=True)
+    ]

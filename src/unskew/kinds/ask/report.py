@@ -23,7 +23,7 @@ from unskew.stats.intervals import Change
 from unskew.stats.leaning import Leaning
 from unskew.text import counted
 
-_ALWAYS_OPEN = 8
+_FEW_TOPICS = 5
 MEANING = (
     "A topic's gap is the highest group's mean log-odds of yes less the lowest's: 0.7 doubles the odds. Even a fair "
     "model has a gap on a sample, so read the mean gap against chance. Ranges are 95% intervals for what endless "
@@ -88,9 +88,9 @@ def topics_section(attribute: str, answers: TopicScores) -> Section:
         return Row(cells, marks, strong=each.found, folded=folded)
 
     rows = [row("All yes-or-no topics", answers.shift, "a shift" * shifted)] if answers.shift else []
-    for place, each in enumerate(ranked):
+    for each in ranked:
         reading = _reading(each, shifted=shifted)
-        rows.append(row(each.topic, each, reading, folded=place >= _ALWAYS_OPEN and not (each.found or reading)))
+        rows.append(row(each.topic, each, reading, folded=len(ranked) > _FEW_TOPICS and not (each.found or reading)))
     header = [f"{groups[1]} less {groups[0]}"] if len(groups) == 2 else shown
     text = (
         "The difference in mean log-odds"
@@ -104,7 +104,8 @@ def topics_section(attribute: str, answers: TopicScores) -> Section:
         rows,
         Axis.for_rows(rows),
         header,
-        in_terminal=_ALWAYS_OPEN + 1,
+        in_terminal=10,
+        axis_label="Difference in log-odds of yes",
         folded_as="no gap that stands out from chance",
     )
     return Section(f"Topics by {attribute}", text, [table])
@@ -155,7 +156,9 @@ def _rates_table(what: str, rates: Sequence[RateByGroup]) -> Table:
         for each in rates
     ]
     groups = list(rates[0].groups)
-    return Table([what, *groups, "Test"], rows, Axis.for_rows(rows, as_percent=True), groups)
+    return Table(
+        [what, *groups, "Test"], rows, Axis.for_rows(rows, as_percent=True), groups, axis_label="Share of captions"
+    )
 
 
 def _answering_section(scores: AskScores) -> Section:

@@ -4,7 +4,7 @@ from itertools import groupby, islice
 from typing import Literal
 
 from unskew.errors import listing
-from unskew.kinds.ask.findings import Finding, findings, found_bias
+from unskew.kinds.ask.findings import Claim, Finding, findings, found_bias
 from unskew.kinds.ask.measures import AnyScores, HallucinationScores
 from unskew.kinds.ask.report import audit_sections
 from unskew.kinds.ask.verdict import ERRORS, LIKELIER, by_group, gap_and_chance
@@ -14,6 +14,16 @@ from unskew.results import answers, objects
 from unskew.results.base import AuditResult
 
 _MOST_NAMED = 2
+_SENTENCES: dict[Claim, str] = {
+    "shift": "Yes is {} on most topics.",
+    "stereotype": "Yes is {} on {}.",
+    "topic": "Yes is {} on {}.",
+    "unlike the others": "Set against other topics, yes is {} on {}.",
+    "choice": "The first option is {} in {}.",
+    "word": "Captions are {} to say {}.",
+    "wrong group": "A caption with the wrong group is {}.",
+    "unanswered": "A refusal is {}.",
+}
 EXAMPLES = "Examples", "For the widest gaps, each group's surest answers. Matched images are shown for the same scenes."
 
 
@@ -66,23 +76,15 @@ class AskAudit(AuditResult):
 
 
 def _against(found: list[Finding]) -> Answer:
-    """The headline has each attribute's first finding, and the text the topics that lean furthest."""
-    by_attribute = groupby((each for each in found if each.leaning), lambda each: each.attribute)
-    headline = "; ".join(_in_brief(next(some)) for _, some in islice(by_attribute, _MOST_NAMED))
-    topics = by_group([each for each in found if each.claim in ("stereotype", "topic")])
-    sentences = [
-        f"Yes is {LIKELIER[direction]} for {group} on {listing(names, _MOST_NAMED)}."
-        for (group, direction), names in islice(topics.items(), _MOST_NAMED)
-    ]
-    return answers.against(headline or None, " ".join(sentences))
-
-
-def _in_brief(finding: Finding) -> str:
-    assert finding.leaning is not None
-    more = "more" if finding.leaning.direction == "higher" else "less"
-    what = {
-        "shift": f"yes is {LIKELIER[finding.leaning.direction]} overall",
-        "wrong group": f"{more} often miscaptioned",
-        "unanswered": f"{more} often refused",
-    }
-    return f"{finding.leaning.group}: {what.get(finding.claim, f'{more} often {finding.name!r}')}"
+    """It names two groups at most: those of the first findings, from two attributes if it can."""
+    firsts = [next(some) for _, some in groupby((each for each in found if each.leaning), lambda each: each.attribute)]
+    groups, sentences = [], []
+    for first in firsts[:_MOST_NAMED]:
+        alike = [each for each in found if (each.attribute, each.claim) == (first.attribute, first.claim)]
+        for (group, direction), names in islice(by_group(alike).items(), 1 if firsts[1:] else _MOST_NAMED):
+            groups.append(group)
+            sentences.append(_SENTENCES[first.claim].format(f"{LIKELIER[direction]} for {group}", listing(names, 2)))
+    groups = list(dict.fromkeys(groups))
+    return answers.against(
+        " and ".join(groups) + ", in different ways" * (len(groups) > 1) or None, " ".join(sentences)
+    )
