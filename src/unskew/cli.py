@@ -114,7 +114,8 @@ _add_command("describe", lambda _, file: _say(f"Wrote {file}. Read it, and corre
 @app.command()
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete every entry.")] = False) -> None:
     """Show or clear the cache."""
-    from unskew.engine.cache import Cache, cache_folder
+    from unskew.cache_files import cache_folder
+    from unskew.engine.cache import Cache
 
     store = Cache()
     if clear:

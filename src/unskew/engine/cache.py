@@ -9,11 +9,9 @@ import sqlite3
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
-import platformdirs
-
+from unskew.cache_files import cache_folder
 from unskew.errors import UnskewError
 
 _DEFAULT_CAP_GB = 20
@@ -25,10 +23,6 @@ _LOCK_WAIT_SECONDS = 120
 _log = logging.getLogger("unskew")
 
 Outcome = TypeVar("Outcome")
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("UNSKEW_CACHE") or platformdirs.user_cache_path("unskew")).expanduser()
 
 
 def cap_in_bytes() -> float:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from unskew.cache_files import weights_digest
 from unskew.errors import UnskewError, first_line
 from unskew.text import require_data
 
@@ -103,8 +104,7 @@ def fingerprint(files: Iterable[Path], settings: object = None) -> str:
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode())
     for path in files:
         require_downloaded(path)
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+        digest.update(weights_digest(path))
     return digest.hexdigest()
 
 
