@@ -208,6 +208,34 @@ def test_captions_are_counted_by_whole_words_and_a_colour_is_no_race(people, tmp
     assert [check.passed for check in result.checks] == [True, False, False]
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(12))
+def test_any_few_ragged_rows_give_a_whole_result_or_a_clear_error(seed):
+    rng = np.random.default_rng(seed)
+    count = rng.integers(3, 14)
+    cells = {"gender": [*GENDER, ""], "race": [*RACE, "other", ""], "scene": ["a", "b", "c", ""]}
+    rows = pd.DataFrame(
+        {name: rng.choice(values, count) for name, values in cells.items()} | {"image": images(0, count)}
+    )
+    log_odds = np.where(rng.random((count, 5)) < rng.choice([0, 0.3, 0.8]), np.nan, rng.normal(0, 9, (count, 5)))
+    model = Scripted(log_odds, rng.choice([1, 1, 1, 0.1], 5), rng.choice(["a man", "a nice girl", "", None], count))
+    task = (TASK, UNMATCHED)[seed % 2] | {
+        "columns": {"gender": GENDER, "race": RACE | {"other": []}},
+        "words": ["nice"],
+    }
+    try:
+        result = unskew.audit(
+            task, rows, model=model, fail_over=["gap=99", "word_gap=1", "wrong_group=1", "refusal_gap=1"]
+        )
+    except UnskewError as error:
+        assert re.search("nothing is matched|nothing to compare", str(error))
+        return
+    assert not re.search(r"\b(nan|None)\b", result.verdict + " ".join(result.notes)) and result.to_html()
+    assert type(result.scores).model_validate_json(result.scores.model_dump_json()) == result.scores
+    assert len(result.samples) == (rows[["gender", "race"]] != "").any(axis=1).sum()
+    assert not (result.checks[0].passed and result.scores.unanswered_topics)
+
+
 def test_a_users_measure_gets_the_rows(people, fair):
     result = unskew.audit(TASK, people, model=Scripted(fair), measure={"mean": lambda rows: rows.score_nurse.mean()})
     expected = result.samples.groupby("race").score_nurse.mean()
