@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import transformers
 from PIL import Image
-from support import detectors, tiny
+from support import answerers, detectors, tiny
 from support.elsewhere import exported_scores, run_without_unskew
 from support.every_verb import SEARCH
 
@@ -114,6 +114,31 @@ def test_an_exported_detector_finds_the_same_boxes(method, to, detector, coco, t
     assert scores[best] == pytest.approx(expected.score.to_numpy(), abs=1e-4)
     assert [fix.manifest.classes[label] for label in labels[best]] == expected.label.tolist()
     assert boxes[best, :2] * image.size == pytest.approx(np.array(expected.bbox.tolist())[:, :2], abs=0.02)
+
+
+@pytest.mark.parametrize("family", ["idefics3", "llava"])  # only the second one's connector has a bias
+def test_an_exported_answerer_has_the_fix_in_its_weights(family, table, tmp_path):
+    task = {
+        "kind": "ask",
+        "question": "Is this a {}?",
+        "topics": ["nurse"],
+        "columns": {"colour": {"red": [], "blue": []}},
+    }
+    base, rng = answerers.save_answerer(tmp_path / "base", family), np.random.default_rng(0)
+
+    class Scrambles(unskew.AskMethod):
+        def fit(self, evidence):
+            sizes = {"read": (self.model.width, 2), "write": (2, self.model.width), "shift": self.model.width}
+            return unskew.Fit(unskew.TokenEdit({name: rng.normal(size=size) / 4 for name, size in sizes.items()}))
+
+    fix = unskew.fix(task, table, model=base, method=Scrambles, no_tiling=True, limit=4)
+    folder, paths = unskew.export(fix, output=tmp_path / "out"), sorted(table.parent.glob("images/*"))[:3]
+    fixed, exported, unfixed = (
+        scores_of(unskew.predict(what, paths, precision="float32", **more))
+        for what, more in ((fix, {}), (task, {"model": folder}), (task, {"model": base, "no_tiling": True}))
+    )
+    assert exported == pytest.approx(fixed, abs=1e-4)
+    assert unfixed != pytest.approx(fixed, abs=1e-3)
 
 
 def test_the_card_holds_the_audit_as_text_and_the_folder_loses_nothing(command, model, task, table, tmp_path):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from unskew.kinds.ask.audit import audit
 from unskew.kinds.ask.compare import compare
 from unskew.kinds.ask.draft import draft_task
+from unskew.kinds.ask.export import EXPORTS
 from unskew.kinds.ask.fix import AskTrial
 from unskew.kinds.ask.fix_result import AskComparison, AskFix
 from unskew.kinds.ask.measures import FIGURES, OBJECT_FIGURES
@@ -29,5 +30,6 @@ KIND: Kind[AskTask] = Kind(
     predict=PredictAnswers,
     trace=trace,
     draft=draft_task,
+    exports=EXPORTS,
     for_task=lambda task: replace(KIND, figures=OBJECT_FIGURES) if task.objects else None,
 )

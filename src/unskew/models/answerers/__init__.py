@@ -28,17 +28,19 @@ def find_answerer(model: Any, *, tiling: bool = True) -> ModelSource[Answerer]:
     repository = open_repository(str(model), [transformers_family.CONFIG])
     config = read_json(repository.folder / transformers_family.CONFIG)
 
-    def load(device: torch.device) -> Answerer:
+    def original() -> tuple[Any, Any]:
         from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
         if (kind := config.get("model_type")) not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
             raise _cannot_answer(f"{repository.name}, a model of type {kind!r},")
-        loaded = transformers_family.load_pretrained("AutoModelForImageTextToText", repository.folder)
-        return _adapt(*loaded, device, tiling)
+        return transformers_family.load_pretrained("AutoModelForImageTextToText", repository.folder)
+
+    def load(device: torch.device) -> Answerer:
+        return _adapt(*original(), device, tiling)
 
     chat_files = [path for name in _CHAT_FILES if (path := repository.first(name))]
     whole = fingerprint(chat_files, [transformers_family.repository_fingerprint(repository), tiling])
-    return ModelSource(repository.name, load, whole, repository.revision)
+    return ModelSource(repository.name, load, whole, repository.revision, original=original)
 
 
 def _from_objects(model: Any, processor: Any = None, *, tiling: bool) -> ModelSource[Answerer]:
@@ -50,7 +52,11 @@ def _from_objects(model: Any, processor: Any = None, *, tiling: bool) -> ModelSo
     def load(device: torch.device) -> Answerer:
         return _adapt(copy.deepcopy(model), copy.deepcopy(processor), device, tiling)
 
-    return ModelSource(name, load, fingerprint([], [live_fingerprint(model), tiling]), in_memory=True)
+    def original() -> tuple[Any, Any]:
+        return copy.deepcopy(model).cpu().float().eval(), copy.deepcopy(processor)
+
+    whole = fingerprint([], [live_fingerprint(model), tiling])
+    return ModelSource(name, load, whole, in_memory=True, original=original)
 
 
 def _cannot_answer(what: str) -> UnskewError:
