@@ -1,5 +1,7 @@
 """Embeddings in the place of images: the same results, whatever happens to the rows, and no image opened."""
 
+import re
+import sys
 import tomllib
 from pathlib import Path
 
@@ -13,6 +15,7 @@ import unskew
 from unskew import UnskewError
 from unskew.data import load_data
 from unskew.data.embedded import matrix
+from unskew.data.embedded.files import open_embeddings
 from unskew.engine.embedding import Embedder, images_of
 from unskew.models.encoders import find_encoder
 from unskew.options import Hardware
@@ -131,6 +134,8 @@ def test_a_table_needs_no_paths_and_may_hold_the_embeddings(tmp_path):
     frame = labelled(list("abc"), split=["test", "old", "test"]).drop(columns="path")
     frame.assign(embedding=list(numbered(3))).to_parquet(both := tmp_path / "both.parquet")
     expected = {"embedding 0": 0, "embedding 2": 2}
+    blank = labelled(["a.jpg", "", "c.jpg"]).set_axis([4, 4, 1])
+    assert rows_of(blank, numbered(3)) == {"a.jpg": 0, "embedding 1": 1, "c.jpg": 2}
     assert rows_of(frame, numbered(3), ignore="old") == rows_of(both, both, ignore="old") == expected
 
 
@@ -141,10 +146,14 @@ def test_named_embeddings_are_joined_and_never_taken_in_order(tmp_path):
     data, expected = labelled(["x/a.jpg", "x/b.jpg"], sku_id=[7, 8]), {"x/a.jpg": 2, "x/b.jpg": 0}
     assert rows_of(data, named("path", ["/old/x/b.jpg", "/old/x/c.jpg", "/old/x/a.jpg"])) == expected
     assert rows_of(data, named("id", list("bca"))) == rows_of(data, named("sku_id", [8, 9, 7])) == expected
+    assert rows_of(data.assign(isbn=[7, 8]), named("isbn", [8, 9, 7])) == expected
+    assert rows_of(data, pd.DataFrame(numbered(3), index=list("bca"))) == expected
     assert rows_of(data, named("id", [5, 5]), match="order") == {"x/a.jpg": 0, "x/b.jpg": 1}
     for embeddings, message in [
         (named("id", [5, 5]), "No id in .* names an image .* match=order"),
         (named("path", ["y/a.jpg", "y/b.jpg"]), "match=name"),
+        (pd.DataFrame(numbered(2), index=[7, 2]), "may have been shuffled"),
+        (pd.DataFrame(numbered(2))[::-1], "may have been shuffled"),
         (named("path", ["x/b.jpg"]), "row 0: .* no embedding for x/a.jpg"),
         (named("path", ["x/a.jpg", "x/b.jpg", "x/a.jpg"]), "row 1 and row 3 are both for x/a.jpg"),
     ]:
@@ -251,6 +260,31 @@ def test_predict_needs_no_images(task, options, shapes, model, tmp_path, command
             pd.read_csv(tmp_path / "p.csv"), expected.assign(path=paths), atol=1e-4, check_dtype=False
         )
     assert "is an input" in command("predict", fix, "--embeddings", file, *words, "-o", file, "--overwrite")[1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_memory_maps_pages_are_given_back(tmp_path, monkeypatch):
+    def resident():
+        return int(re.search(rf"{file}\n(?:.*\n)*?Rss: +(\d+)", Path("/proc/self/smaps").read_text())[1]) * 1024
+
+    monkeypatch.setattr(matrix, "_BLOCK_BYTES", 10**6)
+    monkeypatch.setattr(matrix, "_MAPPED_BYTES", 2 * 10**6)
+    np.save(file := tmp_path / "e.npy", np.ones((10_000, 768), dtype=np.float32))
+    view = open_embeddings(np.load(file, mmap_mode="r")[1:])
+    peaks = [resident() for _, block in view.blocks(np.random.default_rng(0).permutation(9_999)) if block.all()]
+    assert 10**6 < max(peaks) < 10**7
+
+
+def test_several_labels_take_embeddings(shapes, model):
+    frame, vectors = shapes
+    frame = frame.assign(
+        circle=(frame["shape"] == "circle").astype(int), square=(frame["shape"] == "square").astype(int)
+    )
+    task = {"target": ["circle", "square"], "columns": {"colour": TASK["columns"]["colour"]}}
+    fixed = unskew.fix(task, gone(frame), model=model, embeddings=vectors)
+    assert_same(fixed, unskew.fix(task, frame, model=model, precision="float32"))
+    expected = unskew.predict(fixed, frame.path, precision="float32")
+    pd.testing.assert_frame_equal(unskew.predict(fixed, frame.path, embeddings=vectors), expected, atol=1e-4)
 
 
 def test_a_copy_on_write_map_keeps_its_changes(tmp_path):

@@ -8,6 +8,7 @@ import shutil
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from support import detectors, shards, tiny
@@ -63,6 +64,8 @@ def stand_ins(tmp_path, monkeypatch, model, detector, answerer, small_glip_input
     for row, name in enumerate(people.file):
         tiny.noise_image(row).save(f"fairface/{name}")
     people.assign(race=unskew.load_task("fairface-search").values("race") * 16).to_csv("fairface/all.csv", index=False)
+    for name, rows in (("photos", frame), ("fairface", people)):
+        np.save(f"{name}.npy", np.random.default_rng(0).normal(size=(len(rows), 16)))
     matched = pd.MultiIndex.from_product([range(6), ["man", "woman"], ["black", "white"]]).to_frame(index=False)
     Path("pairs").mkdir()
     for row in matched.index:

@@ -192,9 +192,7 @@ def predict(
     fixed: Annotated[
         Any, Option("A folder that fix wrote, or a task for an unfixed model.", "DIR_OR_TASK", positional=True)
     ],
-    images: Annotated[
-        Any, Option("Folders are searched to any depth.", "[IMAGE_OR_FOLDER]...", list[Path], True)
-    ] = None,
+    images: Annotated[Any, Option("Folders are searched to any depth.", "IMAGE_OR_FOLDER", list[Path], True)] = None,
     *,
     output: o.File = None,
     data: Annotated[Any, Option("A table or shards that list the images, in place of those.", "DATA")] = None,

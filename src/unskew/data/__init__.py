@@ -54,24 +54,25 @@ def _load_with_embeddings(
     from unskew.data.embedded.aligning import embedding_rows
     from unskew.data.embedded.checking import with_embeddings
     from unskew.data.embedded.files import open_embeddings
+    from unskew.data.embedded.identity import surveying
 
     matrix = open_embeddings(embeddings)
     in_one_table = data is embeddings or (isinstance(data, str | PathLike) and matrix.is_in(user_path(data)))
-    if matrix.beside is not None and in_one_table:
-        # Read as any other table, it would bring all the embeddings into memory.
-        account = Account(
-            sources=[Source(origin=matrix.origin, read_as="a table of labels", count=len(matrix), unit="row")]
+    with surveying(matrix) as survey:
+        if matrix.beside is not None and in_one_table:
+            # Read as any other table, it would bring all the embeddings into memory.
+            source = Source(origin=matrix.origin, read_as="a table of labels", count=len(matrix), unit="row")
+            root = matrix.file.parent if matrix.file else Path()
+            dataset = labelled.from_table(matrix.beside, root, task, reading, Account(sources=[source]))
+        else:
+            dataset = _read(data, task, reading, [*others, *filter(None, [matrix.file])])
+        rows = embedding_rows(
+            dataset, matrix, reading.model_copy(update={"match": "order"}) if in_one_table else reading
         )
-        dataset = labelled.from_table(
-            matrix.beside, matrix.file.parent if matrix.file else Path(), task, reading, account
-        )
-    else:
-        dataset = _read(data, task, reading, [*others, *filter(None, [matrix.file])])
-    rows = embedding_rows(dataset, matrix, reading.model_copy(update={"match": "order"}) if in_one_table else reading)
-    dataset = with_splits(replace(dataset, embedding_rows=rows), task, reading)
-    assert dataset.embedding_rows is not None
-    settled, repeats = _settled(dataset, data, task, reading)
-    return with_embeddings(settled, matrix, dataset.embedding_rows[repeats])
+        dataset = with_splits(replace(dataset, embedding_rows=rows), task, reading)
+        assert dataset.embedding_rows is not None
+        settled, repeats = _settled(dataset, data, task, reading)
+        return with_embeddings(settled, matrix, survey(), dataset.embedding_rows[repeats])
 
 
 def _settled(dataset: Dataset, data: DataInput, task: BaseTask | None, reading: Reading) -> tuple[Dataset, Ints]:

@@ -62,10 +62,10 @@ def _plain_rows(text: str, separator: str) -> pd.DataFrame | None:
         )
     except pa.ArrowInvalid:
         return None
-    frame = table.combine_chunks().to_pandas().set_axis(range(1, len(table) + 1))
+    frame = table.to_pandas().set_axis(range(1, len(table) + 1))
     blank = frame
     for name in names:
-        blank = blank[blank[name].str.strip() == ""]
+        blank = blank[(blank[name] == "") | blank[name].str.isspace()]
     return frame if blank.empty and frame.iloc[0, -1].strip() else None
 
 

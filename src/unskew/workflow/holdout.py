@@ -115,7 +115,7 @@ class Guard:
             split.passed_over[known] = True
             known = known[balanced_sample(split.labels[known], self._limit, self.seed)]
             # A few labelled images among very many others must not be lost in the draw.
-            parts.append(self._look(name, known[balanced_sample(split.labelled[known], most, self.seed)]))
+            parts.append(self._look(name, known[balanced_sample(split.labelled[known].astype(int), most, self.seed)]))
         if not parts:
             where = " or ".join(among or FITTING_SPLITS)
             raise UnskewError(f"This method needs labelled images in the {where} split, and --uses labels.")

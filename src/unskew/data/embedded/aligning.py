@@ -15,6 +15,8 @@ from unskew.tasks.reading import Reading
 from unskew.text import counted, words
 
 _ID_WORDS = {"id", "uid", "uuid", "key"}
+_INDEX = "__index_level_0__"
+"""The column in which Parquet keeps a DataFrame's index, if that has no name."""
 
 
 def embedding_rows(dataset: Dataset, matrix: Matrix, reading: Reading) -> Ints:
@@ -40,18 +42,35 @@ def name_column(matrix: Matrix, reading: Reading) -> str | None:
     if (table := matrix.beside) is None:
         return None
     ids = (name for name in table.columns if set(words(name)[-1:]) & _ID_WORDS)
-    return (reading.path and table.find(reading.path)) or table.path_column() or next(ids, None)
+    index = _INDEX if _INDEX in table.columns and table.frame[_INDEX].dtype.kind != "i" else None
+    return (reading.path and table.find(reading.path)) or table.path_column() or next(ids, index)
 
 
 def _naming_columns(dataset: Dataset, matrix: Matrix, reading: Reading) -> tuple[str, str] | None:
     """The embeddings' column of names and the data's, where both have one."""
-    if (theirs := name_column(matrix, reading)) is None:
+    if (beside := matrix.beside) is None:
         return None
-    assert matrix.beside is not None
-    same, are_paths = dataset.table.find(theirs), name_images(spread(matrix.beside.frame[theirs]))
-    if dataset.has_paths and (are_paths or same is None):
-        return theirs, dataset.path_column
-    return None if same is None else (theirs, same)
+    if (theirs := name_column(matrix, reading)) is not None:
+        same, are_paths = dataset.table.find(theirs), name_images(spread(beside.frame[theirs]))
+        if dataset.has_paths and (are_paths or same is None):
+            return theirs, dataset.path_column
+        if same is not None:
+            return theirs, same
+    # Any column that both have and that tells all rows apart is an id, whatever it is called.
+    for name, cells in beside.frame.items():
+        if (
+            cells.dtype.kind != "f"
+            and (same := dataset.table.find(str(name)))
+            and cells.is_unique
+            and dataset.table.text(same).is_unique
+        ):
+            return str(name), same
+    if _INDEX in beside.columns and not beside.frame[_INDEX].is_monotonic_increasing:
+        raise UnskewError(
+            f"{matrix.origin} has an index that is out of order, so its rows may have been shuffled. Sort it, or add a "
+            "column 'path', or add --read match=order if its rows follow the data's as they stand."
+        )
+    return None
 
 
 def _by_order(dataset: Dataset, matrix: Matrix) -> Ints:
@@ -88,7 +107,7 @@ def _by_name(dataset: Dataset, matrix: Matrix, theirs: str, ours: str, reading: 
         moved = "If the images have only moved, add --read match=name. " * bool(matches.elsewhere.any())
         raise UnskewError(
             f"No {theirs} in {matrix.origin}, such as {names.iloc[0]!r}, names an image of {dataset.table.origin}, "
-            f"such as {own.iloc[0]!r}. {moved}Write them alike, or add --read match=order if the rows follow the data's."
+            f"such as {own.iloc[0]!r}. {moved}Write them alike, or add --read match=order to go by their order."
         )
     row_of = np.full(len(images), NO_EMBEDDING)
     row_of[matches.image[matched][::-1]] = matched[::-1]

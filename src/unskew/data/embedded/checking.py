@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from unskew.arrays import Ints
 from unskew.data.dataset import Dataset
-from unskew.data.embedded.identity import survey, with_shared_digests
+from unskew.data.embedded.identity import Survey, with_shared_digests
 from unskew.data.embedded.matrix import Matrix
 from unskew.data.embedded.rows import NO_EMBEDDING, SAME_IMAGE, GivenEmbeddings
 from unskew.data.images import ImageRef
@@ -19,7 +19,7 @@ _NAMES = "embedding number"
 _UNIT_ROUNDING = 1e-6
 
 
-def with_embeddings(dataset: Dataset, matrix: Matrix, repeats: Ints) -> Dataset:
+def with_embeddings(dataset: Dataset, matrix: Matrix, survey: Survey, repeats: Ints) -> Dataset:
     """`repeats` is pairs × 2: the embeddings' rows for rows of the data that name one image."""
     rows = dataset.embedding_rows
     assert rows is not None
@@ -27,7 +27,7 @@ def with_embeddings(dataset: Dataset, matrix: Matrix, repeats: Ints) -> Dataset:
     there = np.flatnonzero(rows != NO_EMBEDDING)[::-1]
     position_of[rows[there]] = there
     used = np.flatnonzero(position_of >= 0)
-    lengths, digests, near_copies = survey(matrix, used)
+    lengths, digests, near_copies = survey
     if len(broken := used[~np.isfinite(lengths[used]) | (lengths[used] == 0)]):
         problem = "is all zeros" if lengths[broken[0]] == 0 else "has a value that is NaN, infinite or vast"
         others = f" The same goes for {len(broken) - 1:,} more rows." * (len(broken) > 1)
@@ -38,7 +38,7 @@ def with_embeddings(dataset: Dataset, matrix: Matrix, repeats: Ints) -> Dataset:
         )
     lengths[np.abs(lengths - 1) < _UNIT_ROUNDING] = 1  # so that the model's own rows are used bit for bit
     repeats = repeats[repeats[:, 0] != repeats[:, 1]]
-    digests = with_shared_digests(digests, np.vstack([near_copies, repeats[(position_of[repeats] >= 0).all(axis=1)]]))
+    digests = with_shared_digests(digests, np.vstack([near_copies, repeats]))
 
     def image_of(row: int) -> ImageRef:
         return dataset.take(position_of[[row]]).images()[0]
@@ -63,4 +63,4 @@ def _with_names(dataset: Dataset, rows: Ints) -> Dataset:
     names = pd.Series(numbered.to_pandas().array, dataset.table.frame.index)
     if paths is None:
         return replace(dataset.assign({_NAMES: names.array}), image_column=_NAMES)
-    return dataset.assign({dataset.path_column: paths.where(paths != "", names.array).array})
+    return dataset.assign({dataset.path_column: paths.where(paths != "", names).array})

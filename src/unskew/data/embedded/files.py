@@ -80,7 +80,9 @@ def _checked(array: Any, origin: str, file: Path | None, beside: Table | None = 
 def _from_frame(frame: pd.DataFrame) -> Matrix:
     origin = "The DataFrame of embeddings"
     try:
-        return _from_parquet(io.BytesIO(frame.rename(columns=str).to_parquet(compression=None)), origin, None)
+        return _from_parquet(
+            io.BytesIO(frame.rename(columns=str).to_parquet(compression=None, index=True)), origin, None
+        )
     except (ValueError, pa.ArrowException) as error:
         raise UnskewError(f"{origin} cannot be read ({first_line(error)}). Keep only the names and numbers.") from error
 
@@ -98,7 +100,7 @@ def _from_parquet(source: Path | io.BytesIO, origin: str, file: Path | None) -> 
                 block = _from_lists(batch.column(0), width, origin, done)
             else:
                 block = np.stack([batch.column(name).to_numpy(zero_copy_only=False) for name in columns], axis=1)
-            unpacked.write(np.ascontiguousarray(block, dtype=np.float32))
+            unpacked.write(np.ascontiguousarray(block, dtype=np.float32).data)
             done, width = done + len(block), block.shape[1]
         unpacked.flush()
         array = np.memmap(unpacked, dtype=np.float32, mode="r", shape=(count, width or 0))

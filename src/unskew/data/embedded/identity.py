@@ -3,7 +3,11 @@
 Two copies of an image that were embedded in different batches differ in their last digits, so a hash is not enough.
 """
 
-from typing import Any
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,28 +23,49 @@ _SIGNS = 64
 _COPY_PER_DIMENSION, _COPY_LIMIT = 2e-6, 2e-3
 
 
-def survey(matrix: Matrix, rows: Ints) -> tuple[Floats, NDArray[Any], Ints]:
-    """In one pass: the length and the hash of each row of the matrix among `rows`, and pairs × 2 of near copies."""
-    lengths, digests = np.zeros(len(matrix), dtype=np.float32), np.empty(len(matrix), dtype=object)
-    signs, places = np.zeros((len(rows), _SIGNS // 8), dtype=np.uint8), np.zeros(len(rows), dtype=np.float32)
+class Survey(NamedTuple):
+    """What one pass over the matrix finds."""
+
+    lengths: Floats
+    digests: NDArray[Any]
+    """The hash of each row, as bytes."""
+    near_copies: Ints
+    """Pairs × 2 of rows that are not equal, and differ by no more than rounding."""
+
+
+@contextmanager
+def surveying(matrix: Matrix) -> Iterator[Callable[[], Survey]]:
+    """Survey the matrix on another core while the caller reads the labels. It yields what waits for the result."""
+    abandoned = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            yield pool.submit(_survey, matrix, abandoned).result
+        finally:
+            abandoned.set()  # so that an error in the labels is reported at once
+
+
+def _survey(matrix: Matrix, abandoned: threading.Event) -> Survey:
+    lengths, places = np.zeros((2, len(matrix)), dtype=np.float32)
+    digests, signs = np.empty(len(matrix), dtype=object), np.zeros((len(matrix), _SIGNS // 8), dtype=np.uint8)
     direction = np.random.default_rng(0).standard_normal(min(_SIGNS, matrix.width), dtype=np.float32)
     with np.errstate(all="ignore"):  # the caller reports rows that are zero or not finite
-        for positions, block in matrix.blocks(rows):
-            at, start = rows[positions], block[:, :_SIGNS]
-            lengths[at] = np.sqrt(np.vecdot(block, block))
-            digests[at] = np.fromiter(map(xxh3_128_digest, block), dtype=object, count=len(block))
-            packed = np.packbits(start > 0, axis=1)
-            signs[positions, : packed.shape[1]], places[positions] = packed, start @ direction / lengths[at]
-        return lengths, digests, _near_copies(matrix, rows, signs.view(np.int64)[:, 0], places, digests)
+        for rows, block in matrix.blocks(np.arange(len(matrix))):
+            if abandoned.is_set():
+                raise CancelledError
+            lengths[rows] = np.sqrt(np.vecdot(block, block))
+            digests[rows] = np.fromiter(map(xxh3_128_digest, block), dtype=object, count=len(block))
+            packed = np.packbits((start := block[:, :_SIGNS]) > 0, axis=1)
+            signs[rows, : packed.shape[1]], places[rows] = packed, start @ direction / lengths[rows]
+        return Survey(lengths, digests, _near_copies(matrix, signs.view(np.int64)[:, 0], places, digests))
 
 
-def _near_copies(matrix: Matrix, rows: Ints, signs: Ints, places: Floats, digests: NDArray[Any]) -> Ints:
+def _near_copies(matrix: Matrix, signs: Ints, places: Floats, digests: NDArray[Any]) -> Ints:
     """Copies have the same signs and lie side by side along any direction, so only such neighbours are compared."""
     tolerance = min(_COPY_PER_DIMENSION * matrix.width, _COPY_LIMIT)
     shared = np.flatnonzero(pd.Series(signs).duplicated(keep=False))
     order = shared[np.lexsort((places[shared], signs[shared]))]
     beside = np.flatnonzero((np.diff(signs[order]) == 0) & (np.diff(places[order]) <= 4 * tolerance))
-    pairs = np.column_stack([rows[order[beside]], rows[order[beside + 1]]])
+    pairs = np.column_stack([order[beside], order[beside + 1]])
     pairs = pairs[digests[pairs[:, 0]] != digests[pairs[:, 1]]]
     return np.asarray(pairs[matrix.distances(pairs[:, 0], pairs[:, 1]) <= tolerance])
 

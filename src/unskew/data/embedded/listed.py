@@ -31,7 +31,7 @@ def rows_to_predict(names: Any, embeddings: Any, reading: Reading) -> Dataset:
         frame = pd.DataFrame({"path": cells}, index=range(1, len(matrix) + 1))
         table, reading = Table(matrix.origin, frame, empty_rows=()), reading.model_copy(update={"match": "order"})
     elif _is_table(names):
-        return load_data(names, reading=reading, embeddings=embeddings if names is embeddings else matrix)
+        return load_data(names, reading=reading, embeddings=matrix)
     else:
         table = _listed([names] if isinstance(names, str | PathLike) else list(names))
     return load_data(

@@ -142,7 +142,7 @@ class Samples:
         if len(self.rows) < self.available:
             notes.append(
                 f"These are {len(self.rows):,} of {self.available:,} images, drawn equally from the groups, so the "
-                "plain average is not that of the whole split."
+                "plain average, precision, demographic parity and calibration error are not those of the whole split."
             )
         for attribute in self.task.attributes:
             if attribute not in self.labels.attributes:
@@ -163,7 +163,7 @@ class Samples:
     def _conflicting_copies(self, digests: list[bytes]) -> list[str]:
         first: dict[bytes, int] = {}
         twins = np.array([first.setdefault(digest, position) for position, digest in enumerate(digests)])
-        differing = np.flatnonzero(self.labels.classes != self.labels.classes[twins])
+        differing = np.flatnonzero(self.labels.classes != self.labels.classes[twins]).tolist()
         pairs = listing((f"{self.refs[twins[each]].name} and {self.refs[each].name}" for each in differing), most=3)
         return (
             [f"Copies of one image differ in their {self.task.target}, so one is always wrong: {pairs}."]

@@ -7,7 +7,8 @@ from unskew.kinds.search.model import SearchSubject
 from unskew.kinds.search.pool import Captioned, Searched
 from unskew.kinds.search.result import SearchComparison, SearchEntry
 from unskew.kinds.search.task import SearchTask
-from unskew.workflow.decision import judge, judge_best
+from unskew.workflow.comparing import compare_methods
+from unskew.workflow.decision import judge
 from unskew.workflow.measuring import measure_change
 from unskew.workflow.provenance import provenance
 from unskew.workflow.run import Run
@@ -17,30 +18,7 @@ from unskew.workflow.subject import seen_by_fits
 def compare(task: SearchTask, dataset: Dataset, run: Run) -> SearchComparison:
     if run.against is not None:
         return _two_models(task, dataset, run)
-    trial, notes = SearchTrial(task, dataset, run), list[str]()
-    with trial.subject.session:
-        tested = [(fitted, trial.test_over_seeds(fitted)) for fitted in trial.fit_each(notes)]
-    outcomes = {f"{fitted.method} with --uses {fitted.guard.level}": outcome for fitted, outcome in tested}
-    best = judge_best({name: outcome.tradeoff for name, outcome in outcomes.items()})
-    shown = outcomes[best.subject]
-    measured = [
-        each.model_copy(update={"of": name}) for name, one in outcomes.items() for each in one.fields["measures"]
-    ]
-    entries = [
-        SearchEntry(
-            method=fitted.method, level=fitted.guard.level, decision=outcome.judgement.decision, **outcome.fields
-        )
-        for fitted, outcome in tested
-    ]
-    return SearchComparison(
-        decision=best.decision,
-        verdict=best.verdict,
-        notes=shown.notes + notes,
-        methods=entries,
-        seeds=trial.over_seeds,
-        provenance=trial.provenance(level=trial.holdout.level(run.uses)),
-        **shown.fields | {"measures": measured},
-    )
+    return SearchComparison(**compare_methods(SearchTrial(task, dataset, run), SearchEntry))
 
 
 def _two_models(task: SearchTask, dataset: Dataset, run: Run) -> SearchComparison:

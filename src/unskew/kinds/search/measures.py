@@ -214,7 +214,7 @@ class Pool:
 
         Of the images in no ranking only the number in each group matters, so in a large pool those are one unit.
         """
-        unit_of = np.arange(self._size)
+        unit_of: Ints = np.arange(self._size)
         if self._size > _LARGE_POOL:
             cells, ranked = group_numbers(np.stack(list(self.groups.values()), axis=1)), np.unique(rankings)
             cells[ranked] = cells.max() + 1 + np.arange(len(ranked))
