@@ -66,8 +66,13 @@ _SEVERAL_RESULTS: dict[str, type[Result]] = {
 KIND: Kind[ClassifyTask] = Kind(
     task=ClassifyTask,
     subject=ClassifySubject,
-    results={"audit": ClassifyAudit, "fix": ClassifyFix, "compare": ClassifyComparison, "trace": Trace}
-    | {f"{verb} of several labels": result for verb, result in _SEVERAL_RESULTS.items()},
+    results={
+        "audit": ClassifyAudit,
+        "fix": ClassifyFix,
+        "compare": ClassifyComparison,
+        "trace": Trace,
+        **{f"{verb} of several labels": result for verb, result in _SEVERAL_RESULTS.items()},
+    },
     figures=FIGURES,
     methods=METHODS,
     audit=audit,
