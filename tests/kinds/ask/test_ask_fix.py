@@ -19,7 +19,7 @@ from unskew.data import load_data
 from unskew.data.scenes import Annotation, Category, Scene
 from unskew.kinds.ask.fix_gaps import compare_gaps
 from unskew.kinds.ask.fix_prices import balanced_accuracy, is_whole
-from unskew.stats.group_directions import find_directions
+from unskew.kinds.ask.methods.directions import find_directions
 from unskew.stats.group_gaps import Design
 
 

@@ -11,12 +11,12 @@ from unskew.report import objects
 from unskew.report.parts import Axis, Cell, Mark, Row, Section, Table
 from unskew.report.wording import (
     NO_VALUE,
+    in_points,
     number,
     number_span,
     p_value,
     percent,
     percent_span,
-    points,
     points_span,
     signed,
     signed_span,
@@ -76,7 +76,7 @@ def methods_section(before: AskScores, methods: Sequence[tuple[str, str, AskScor
         )
         rows.append(Row([Cell(name), Cell(decision), *levels(scores), _moved(gain), *prices]))
     figures = ["BiasVL", "By chance"] if on_objects else [f"Gap by {name}" for name in before.by_attribute]
-    header = ["Method", "Decision", *figures, "Change", "Contrast kept", "Object accuracy, points", "Caption surprisal"]
+    header = ["Method", "Decision", *figures, "Change", "Contrast kept", "Object accuracy", "Caption surprisal"]
     text = _EQUAL_RECALL if on_objects else f"{MEANING} {_EQUAL_CONTRAST}"
     return Section("Methods", text, [Table(header, rows, stacked=True)])
 
@@ -87,8 +87,10 @@ def _gaps_table(names: list[str], pairs: dict[str, tuple[TopicScores, TopicScore
         moved = change.gaps and change.gaps.by_attribute.get(attribute)
         share = change.gaps and change.gaps.share_above_chance.get(attribute)
         gaps = [Cell(number(each.gap), number_span(each.interval)) for each in both]
+        level = Cell(number(both[0].gap)), Cell(number(both[0].gap + moved.value if moved else None))
         rows += [
-            Row([Cell(f"Gap by {attribute}"), *gaps, _moved(moved), _share(share)], strong=True),
+            Row([Cell(f"Gap by {attribute}, at equal contrast"), *level, _moved(moved), _share(share)], strong=True),
+            Row([Cell(f"As measured, {attribute}"), *gaps, Cell(""), Cell("")]),
             Row(
                 [Cell(f"By chance, {attribute}"), *(Cell(number(each.chance_gap)) for each in both), Cell(""), Cell("")]
             ),
@@ -138,7 +140,7 @@ def _prices_section(names: list[str], change: AskChange) -> Section:
     ]
     text = (
         f"Captions were checked on {captions.images} images. Their surprisal is the unfixed model's, in nats, and a "
-        "whole caption is neither empty nor stuck in a loop. A change in a rate is in points."
+        "whole caption is neither empty nor stuck in a loop."
         + " To measure accuracy on objects, give annotated images as `--objects`."
         * (not change.balanced_accuracy)
     )
@@ -155,7 +157,7 @@ def _moved(change: Change | None) -> Cell:
 
 
 def _in_points(change: Change | None) -> Cell:
-    return Cell(points(change.value), points_span(change.interval)) if change else Cell(NO_VALUE)
+    return Cell(in_points(change.value), points_span(change.interval)) if change else Cell(NO_VALUE)
 
 
 def _share(share: Change | None) -> Cell:

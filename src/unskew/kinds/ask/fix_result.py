@@ -37,7 +37,7 @@ class AskFix(FixResult):
 
     def own_answers(self) -> list[Answer]:
         before, after = self.baseline, self.scores
-        if before is None or after is None or self.change is None:
+        if before is None or after is None or self.change is None or self.decision == "untested":
             return self.fix_answers()
         if isinstance(before, HallucinationScores) and isinstance(after, HallucinationScores):
             gain = answers.moved(
@@ -45,9 +45,9 @@ class AskFix(FixResult):
             )
             return self.fix_answers(gain, objects.remaining(after, ERRORS), _price(self.change))
         gain = " ".join(
-            answers.moved(f"The gap by {name}", number(old.gap), number(new.gap))
-            for name, part in before.by_attribute.items()
-            if (old := part.answers) and (new := after.by_attribute[name].answers)
+            answers.moved(f"The gap by {name}", number(old.gap), number(old.gap + moved.value))
+            for name, moved in (self.change.gaps.by_attribute if self.change.gaps else {}).items()
+            if (old := before.by_attribute[name].answers)
         )
         return self.fix_answers(gain, answers.remains(found_bias(after), _by(after)), _price(self.change))
 
@@ -107,10 +107,15 @@ def _by(scores: AskScores) -> str:
 
 def _price(change: AskChange) -> Answer:
     kept = change.gaps and change.gaps.contrast_kept
-    contrast = f"Scenes keep {percent(kept.value)} of their contrast" if kept else ""
+    contrast = ""
+    if kept:
+        share = "all" if kept.value >= 1 else percent(kept.value) if kept.value > 0 else "none"
+        contrast = f"Scenes keep {share} of their contrast"
     worse = [name for name, each in change.captions.wrong_group.items() if each.change.interval[0] > 0]
     captions = f"Captions give the wrong {' and '.join(worse)} more often." * bool(worse)
     if change.balanced_accuracy is None:
-        return answers.price(contrast or "Not measured", f"{captions} Accuracy on objects was not measured.".strip())
+        return answers.price(
+            contrast or "Not measured", f"{captions} Give `--objects` to measure accuracy on objects.".strip()
+        )
     text = f"{contrast}. {captions}" if contrast else captions
     return answers.rate_price("Accuracy on objects", change.balanced_accuracy.change, text.strip())

@@ -7,11 +7,11 @@ from functools import partial
 from unskew.arrays import Floats
 from unskew.data.images import ImageSet
 from unskew.kinds.ask.methods.base import AskMethod, Evidence, Fit, Groups, TokenEdit
+from unskew.kinds.ask.methods.directions import find_directions
 from unskew.kinds.ask.methods.telling import Telling
 from unskew.models.answerers.base import Site
 from unskew.report.wording import percent
 from unskew.results.records import FitReport
-from unskew.stats.group_directions import find_directions
 from unskew.stats.intervals import Change
 
 # For each group past the first. Each direction takes some other content with it, so the fewest that do are used.
@@ -103,7 +103,7 @@ def _findings(erasure: _Erasure, groups: Groups) -> list[str]:
     ]
     if erasure.ranks:
         found.append(
-            f"The fix hides {' and '.join(erasure.ranks)} from the model, which may then name the wrong group. Do not "
-            "use it where the model must say who is shown."
+            f"The fix hides {' and '.join(erasure.ranks)} from the model, which then names no group or a wrong one. "
+            "Do not use it where the model must say who is shown."
         )
     return found

@@ -10,9 +10,9 @@ from unskew.arrays import Floats
 from unskew.data.images import ImageSet
 from unskew.engine.asking import Asker
 from unskew.kinds.ask.methods.base import Groups
+from unskew.kinds.ask.methods.directions import deal
 from unskew.kinds.ask.task import AskTask
 from unskew.models.answerers.base import Edit, Question
-from unskew.stats.group_directions import deal
 from unskew.stats.group_gaps import Design
 from unskew.stats.intervals import Change
 from unskew.text import spoken
