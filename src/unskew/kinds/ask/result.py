@@ -45,7 +45,7 @@ class AskAudit(AuditResult):
             return [*objects.finding(scores, ERRORS), self._next_step(biased=biased)]
         attributes = dict.fromkeys(each.attribute for each in found) or scores.by_attribute
         by = f"by {(' and ' if biased else ' or ').join(attributes)}"
-        return [answers.biased(biased, by, self._evidence()), _against(found), self._next_step(biased=biased)]
+        return [answers.biased(biased, by, self._evidence()), against_whom(found), self._next_step(biased=biased)]
 
     def _evidence(self) -> str:
         scores = self.scores
@@ -75,7 +75,7 @@ class AskAudit(AuditResult):
         return self.next_answer(biased)
 
 
-def _against(found: list[Finding]) -> Answer:
+def against_whom(found: list[Finding]) -> Answer:
     """It names two groups at most: those of the first findings, from two attributes if it can."""
     firsts = [next(some) for _, some in groupby((each for each in found if each.leaning), lambda each: each.attribute)]
     groups, sentences = [], []
