@@ -9,6 +9,7 @@ on tiny images. All else is the real command.
 import os
 import sys
 import time
+from functools import partial
 from multiprocessing import Process
 
 import numpy as np
@@ -109,19 +110,22 @@ def embed(folder, count):
 
 
 def measure_embedded(count):
-    """The first audit embeds the task's texts, if the cache lacks them, and is not the one that is timed."""
+    """A first run also loads the model to embed the task's texts, and is not the one that is timed."""
     with scratch() as folder:
         prepare_apart(embed, folder, count)
         given = "waterbirds", "--model", SIGLIP, "--embeddings", folder / "embeddings.npy", "--data"
-        _, audit = (unskew("audit", *given, folder / "table.csv", "-o", folder / "out") for _ in range(2))
+        unskew_here = partial(unskew, UNSKEW_CACHE=folder / "cache")
+        first_audit, audit = (
+            unskew_here("audit", *given, folder / "table.csv", "-o", folder / "out") for _ in range(2)
+        )
         plain, bare = peer("numpy_audit", folder), peer("numpy_audit", folder, "bare")
         found = [group["accuracy"] for group in result(folder / "out")["scores"]["groups"]]
         assert np.allclose(found, plain.answer, atol=1e-4)
-        fix = unskew("fix", *given, folder / "split.csv", "-o", folder / "fix")
+        first_fix, fix = (unskew_here("fix", *given, folder / "split.csv", "-o", folder / "fix") for _ in range(2))
     print(
         f"| {count:,} | {audit.seconds:.1f} | {audit.gigabytes:.2f} | {audit.seconds / plain.seconds:.1f}× "
         f"{plain.seconds:.1f} s | {audit.seconds / bare.seconds:.1f}× {bare.seconds:.1f} s | {fix.seconds:.0f} | "
-        f"{fix.gigabytes:.2f} |",
+        f"{fix.gigabytes:.2f} | {first_audit.gigabytes:.2f}, {first_fix.gigabytes:.2f} |",
         flush=True,
     )
 
@@ -144,8 +148,10 @@ def measure(prepare, count, *variants):
 
 
 if __name__ == "__main__":
-    print("| Rows of 768 | Audit, s | GB | Against NumPy with labels | Against the bare pass | Fix, s | GB |")
-    print("|---" * 7 + "|")
+    print(
+        "| Rows of 768 | Audit, s | GB | Against NumPy with labels | Against the bare pass | Fix, s | GB | First runs, GB |"
+    )
+    print("|---" * 8 + "|")
     for count in options.embedded:
         measure_embedded(count)
     print("\n| Rows | Cached, s | GB | Again, s | GB | From predictions, s | GB |\n" + "|---" * 7 + "|")

@@ -28,6 +28,8 @@ from unskew.workflow.seeds import read_seeds
 from unskew.workflow.subject import fix_files, require_takes_embeddings, unchecked_overlap_notes
 
 AnyResult = TypeVar("AnyResult", bound=Result)
+# From so many given embeddings on, memory matters more than the seconds that loading the model again takes.
+_MANY_ROWS = 250_000
 
 
 class Job:
@@ -105,6 +107,8 @@ class Job:
         others = [user_path(each) for each in sources if isinstance(each, str | PathLike)]
         dataset = load_data(self._given["data"], self.task, others=others, embeddings=self._embeddings)
         self._doubts = [] if dataset.embeddings is None else dataset.embeddings.doubts
+        if dataset.embeddings is not None and len(dataset) >= _MANY_ROWS:
+            self.run = replace(self.run, hardware=replace(self.run.hardware, unloads=True))
         if ("split" in self._given or predictions is not None) and dataset.splits is not None:
             unscored = ~dataset.in_split(self.run.split)
             for index, name in enumerate(SPLITS):

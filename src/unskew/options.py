@@ -57,6 +57,8 @@ class Hardware:
     precision: Precision = "auto"
     ray: str | None = None
     """A cluster's address, or LOCAL_RAY."""
+    unloads: bool = False
+    """Whether an encoder leaves memory after each use."""
 
     @classmethod
     def of(cls, device: str, precision: Precision, ray: bool | str | None = None) -> "Hardware":

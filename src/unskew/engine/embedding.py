@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
@@ -14,7 +14,7 @@ from safetensors.numpy import load
 
 from unskew.arrays import Arrays, Floats, Ints
 from unskew.data.dataset import Dataset
-from unskew.data.embedded.rows import EmbeddedImages, GivenEmbeddings
+from unskew.data.embedded.rows import EmbeddedImages
 from unskew.data.images import ImageRef, ImageSet
 from unskew.engine.progress import progress
 from unskew.engine.reading import read_images
@@ -38,7 +38,6 @@ _TEXT_BATCH = {"cpu": 64, "accelerator": 1024}
 _OVERSAMPLING = 3
 _OWN_IMAGE_BATCH = 32
 _SAME_MODEL = 0.03
-_MANY_ROWS = 250_000
 # A model puts all images in one narrow cone, and another model's cone points elsewhere. So the mean cosine of its own
 # embeddings with that of any one image is many times the chance level, which is one over the root of the width.
 _CLEARLY_ALIKE, _LEAST_WIDTH_TO_TELL, _SAMPLED = 3, 256, 256
@@ -150,7 +149,9 @@ class Embedder(Session[DualEncoder]):
     @cached_property
     def of_fixed_image(self) -> Floats:
         """1 × width: the embedding of a made-up image that never changes."""
-        return self.images(signature_image(), exact=True)
+        embedding = self.images(signature_image(), exact=True)
+        self._make_room()
+        return embedding
 
     def _accepted(self, images: EmbeddedImages) -> EmbeddedImages:
         """Refuse given embeddings that cannot be this model's, and raise a doubt about those that seem not to be."""
@@ -160,10 +161,7 @@ class Embedder(Session[DualEncoder]):
                 f"{name} has a fixed list of labels, and no embeddings that other programs make alike. Leave out "
                 "--embeddings, or audit its answers with --predictions."
             )
-        self._make_room_for(given)
-        width = self.of_fixed_image.shape[1]
-        self._make_room_for(given)
-        if given.matrix.width != width:
+        if given.matrix.width != (width := self.of_fixed_image.shape[1]):
             raise UnskewError(
                 f"{given.matrix.origin} has the width {given.matrix.width}, but the embeddings of {name} have the "
                 f"width {width}. Name the model that made them with --model, and give its projected image embeddings."
@@ -184,10 +182,14 @@ class Embedder(Session[DualEncoder]):
             )
         return images
 
-    def _make_room_for(self, given: GivenEmbeddings) -> None:
-        """Unload the model, which may be larger than all else that a large run holds. It loads again if needed."""
-        if len(given.matrix) >= _MANY_ROWS and isinstance(self._worker, Worker) and not self.source.in_memory:
-            self._worker.close()
+    def remember(self, recipe: object, compute: Callable[[DualEncoder, torch.dtype], Arrays], *, exact: bool) -> Arrays:
+        arrays = super().remember(recipe, compute, exact=exact)
+        self._make_room()
+        return arrays
+
+    def _make_room(self) -> None:
+        """Unload the model where the run asks for that. It loads again if it is needed."""
+        if self._hardware.unloads and isinstance(self._worker, Worker) and not self.source.in_memory:
             self._worker = None
             gc.collect()
 

@@ -1,7 +1,7 @@
 """Reading a checkpoint's tensors safely, and looking them up by name."""
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -86,7 +86,29 @@ def in_open_clip_names(state: Mapping[str, Tensor], device: torch.device) -> Wei
     if "visual_projection.weight" in tensors:
         tensors["visual.proj"] = tensors.pop("visual_projection.weight").T
         tensors["text_projection"] = tensors.pop("text_projection.weight").T
-    for name in [name for name in tensors if ".q_proj." in name]:
-        parts = [name.replace("q_proj", f"{part}_proj") for part in ("q", "k", "v", "kv")]
-        tensors[name.replace("q_proj.", "in_proj_")] = torch.cat([tensors.pop(p) for p in parts if p in tensors])
-    return Weights({name: tensor for name, tensor in tensors.items() if not name.endswith("position_ids")}, device)
+    parts = {name: [tensor] for name, tensor in tensors.items() if not name.endswith("position_ids")}
+    for name in [name for name in parts if ".q_proj." in name]:
+        names = [name.replace("q_proj", f"{part}_proj") for part in ("q", "k", "v", "kv")]
+        parts[name.replace("q_proj.", "in_proj_")] = [parts.pop(each)[0] for each in names if each in parts]
+    return Weights(_JoinedOnUse(parts), device)
+
+
+class _JoinedOnUse(Mapping[str, Tensor]):
+    """Tensors that are joined from their parts when first read, so that a tower which never runs stays on disk."""
+
+    def __init__(self, parts: dict[str, list[Tensor]]) -> None:
+        self._parts = parts
+
+    def __getitem__(self, name: str) -> Tensor:
+        if len(parts := self._parts[name]) > 1:
+            self._parts[name] = parts = [torch.cat(parts)]
+        return parts[0]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._parts
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts)
+
+    def __len__(self) -> int:
+        return len(self._parts)

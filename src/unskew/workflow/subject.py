@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from unskew.arrays import Floats
 from unskew.data.paths import user_path
@@ -44,6 +45,8 @@ class Subject(ABC, Generic[AnySession]):
         self.live_base: Any = None if isinstance(model, str) else model
         """The user's own object, where the base model is one."""
         source = self.session.source
+        if hardware.unloads:
+            self.signature()  # now, before a fit fills the memory
         # A user's own model may have no fingerprint, or one that was not changed with it.
         if self.fixed and (source.access == "outputs" or source.fingerprint != self.fixed.manifest.base.fingerprint):
             self._require_same_outputs(self.fixed.arrays["signature"])
@@ -89,6 +92,8 @@ class EncoderSubject(Subject[Embedder]):
     default_model = DEFAULT_ENCODER
 
     def start(self, model: Any, hardware: Hardware) -> Embedder:
+        if hardware.unloads:
+            pa.default_memory_pool().release_unused()  # of the columns that choosing the rows made in passing
         return Embedder(find_encoder(model), hardware)
 
     def signature(self) -> Floats:

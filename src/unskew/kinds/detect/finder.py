@@ -88,7 +88,7 @@ class Finder(Session[Detector]):
         for position, arrays in zip(again, self._run(images.take(again), wording, remedy, exact=True), strict=True):
             if not np.isfinite(arrays["peak_logits"]).all():
                 raise UnskewError(
-                    f"The model {self.source.name} gives no finite score for {images.refs[position].name}. "
+                    f"The model {self.source.name} gives no finite score for {images.refs[int(position)].name}. "
                     "Check its weights."
                 )
             found[position] = arrays
