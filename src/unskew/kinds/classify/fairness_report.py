@@ -104,7 +104,8 @@ def _unmeasured(parts: Mapping[str, AttributeFairness]) -> str:
 def _gaps_table(attribute: str, parts: Mapping[str, AttributeFairness], changes: Mapping[str, Change | None]) -> Table:
     def row(name: str, figures: Sequence[Worst], change: Change | None) -> Row:
         moved = Cell(points(change.value), points_span(change.interval)) if change else Cell(NO_VALUE)
-        where = figures[-1].where
+        # Where noise could explain a figure, naming its groups would accuse them.
+        where = figures[-1].where if (figures[-1].interval or [0])[0] > 0 else ""
         marks = [None if each.value is None else Mark(each.value, each.interval) for each in figures]
         return Row([Cell(name, where and "after: " * paired + where), *map(_cell, figures), *[moved] * paired], marks)
 
@@ -116,7 +117,7 @@ def _gaps_table(attribute: str, parts: Mapping[str, AttributeFairness], changes:
     ends = [mark.interval[1] for each in rows for mark in each.marks if mark and mark.interval]
     header = ["Measure", *(["Before", "After", "Change, points"] if paired else ["Value"])]
     axis = Axis.covering([0, *ends], as_percent=True)
-    return Table(header, rows, axis, list(parts) * paired, in_terminal=0, title="Gaps")
+    return Table(header, rows, axis, list(parts) * paired, in_terminal=0, title="Gaps", axis_label="Gap or error")
 
 
 def _groups_table(named: Mapping[str, Fairness], attribute: str | None) -> Table:
@@ -178,7 +179,7 @@ def _answering_sections(answering: Answering | None, calibration: Calibration | 
     charts: list[Part] = []
     curves = {"All images": answering.overall}
     for attribute, all_curves in answering.by_attribute.items():
-        charts += _answering_charts(f" by {attribute}", _worth_drawing(all_curves), answering.overall)
+        charts += _answering_charts(f" ({attribute})", _worth_drawing(all_curves), answering.overall)
         curves |= {_name(curve, f"{attribute}: "): curve for curve in all_curves}
     charts = charts or [_answering_charts("", [answering.overall], answering.overall)[0]]
     rows = [
@@ -227,6 +228,6 @@ def _answering_charts(by: str, curves: Sequence[Answered], overall: Answered) ->
         Axis.covering([1, *(y for line in accuracies for y in line.y)], as_percent=True),
     )
     return [
-        LineChart(f"Accuracy when answered{by}", across, accuracies, FULL_RANGE, heights),
-        LineChart(f"Share answered{by}", across, shares, FULL_RANGE, FULL_RANGE),
+        LineChart(f"Accuracy on answered images{by}", across, accuracies, FULL_RANGE, heights),
+        LineChart(f"Share of each group answered{by}", across, shares, FULL_RANGE, FULL_RANGE),
     ]

@@ -29,8 +29,6 @@ _GAPS = {
 }
 # With two classes, the second's figure is the mirror image of the first's.
 _MIRRORED = "base_rate", "selection_rate"
-# The first is also a group's accuracy, whose interval it keeps. The second is no count, so no interval is exact for it.
-_BY_WILSON = "true_positive_rate", "auc"
 _NO_CONFIDENCE = "the predictions have no confidence"
 _NO_SCORES = "it needs each class's score, which these predictions lack or have too many of to keep"
 
@@ -111,6 +109,7 @@ class _Counts:
         )
 
     def group_figures(self) -> list[GroupFigures]:
+        """The accuracy on all images keeps the interval that it has as the audit's average."""
         lacking = self._judged.scores is None
         columns = {
             "images": self._images.tolist(),
@@ -155,12 +154,13 @@ class _Counts:
             base_rate_gap=self._widest(["base_rate"]),
             groups=dict(zip(self._values, self.group_figures(), strict=True)),
             worst_by_class={label: {name: figures[name][at] for name in figures} for at, label in enumerate(labels)},
-            rates={labels[at]: self._class_rates(at) for at in np.sort(clearest)},
+            rates={labels[at]: self._class_rates(at) for at in np.sort(clearest).tolist()},
         )
 
     def _class_rates(self, label: int) -> dict[str, ClassRates]:
+        """An AUC is no count, so it gains nothing from an exact interval."""
         figures = {
-            name: _figures(rates.estimate[label] if name in _BY_WILSON else rates[label].exact(), "undefined here")
+            name: _figures(rates.estimate[label] if name == "auc" else rates[label].exact(), "undefined here")
             for name, rates in self._rates.items()
         }
         return {

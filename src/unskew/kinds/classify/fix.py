@@ -195,10 +195,10 @@ class ClassifyTrial(Trial[Floats, Labels, Classifier]):
         return Outcome(tradeoff(was, now, change), notes, fields, {"images_in_float32": in_float32})
 
     def manifest(self, fitted: Fitted[Classifier]) -> dict[str, Any]:
-        stored = super().manifest(fitted) | {"classes": self.task.classes}
+        stored = super().manifest(fitted)
         if calibration := fitted.fit.details.get(CALIBRATION):
             stored["settings"][CALIBRATION] = calibration.model_dump()
-        return stored
+        return stored | {"classes": self.task.classes}
 
     def about_data(self) -> dict[str, Any]:
         return self.samples.provenance(self.samples.images.digests) if self.samples else {}

@@ -285,7 +285,7 @@ def _change(
     each = paired_change(old, new, both, total)
     average = paired_change(*(outcome.sum() for outcome in outcomes))
     moved = np.nanmin(proportion(new, total).value) - np.nanmin(proportion(old, total).value)
-    lowest = Estimate.between(moved, intervals.worst_change(old, new, both, total))
+    lowest = Estimate.between(float(moved), intervals.worst_change(old, new, both, total))
 
     weighted, finest = None, _finest(partitions)
     if (shares := _training_shares(labels, finest, train)) is not None:
