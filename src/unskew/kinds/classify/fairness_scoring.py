@@ -193,7 +193,7 @@ class _Counts:
         if np.isnan((lowest := lowest_rate(rates)).value):
             return Worst(why=missing)
         label, group = np.unravel_index(np.nanargmin(rates.estimate.value), rates.total.shape)
-        where = f"{self._judged.labels[label]}, {self._values[group]}"
+        where = f"{self._judged.labels[int(label)]}, {self._values[int(group)]}"
         return Worst(value=float(lowest.value), interval=lowest.interval(), where=where, missing=missing)
 
     def _among_groups(self, found: Estimate, where: str) -> Worst:
