@@ -11,6 +11,7 @@ from scipy.special import expit
 from simulated.base import Encoder, Record, images, run_product, standing_in
 from simulated.fairness import claims, truths
 from unskew.arrays import unit
+from unskew.kinds.classify.answers import named_group
 from unskew.kinds.classify.classifier import Classifier
 from unskew.kinds.classify.methods.from_text import FromText
 from unskew.kinds.classify.result import audit_verdict
@@ -67,7 +68,7 @@ class World:
         gain = new["worst_group"] - old["worst_group"]
         record = Record(
             decision,
-            found_bias="group:" in audit_verdict(before),
+            found_bias=audit_verdict(before).startswith("Accuracy differs"),
             helps=bool(gain > 0),
             harms=bool(gain < 0 or old["average"] - new["average"] > 0.02),
             claimed_gain=change.worst_group.value,
@@ -87,7 +88,15 @@ class World:
                 record.cover(f"{name}, {when}" if name in found.worst else name, figure, value)
         for name, moved in change.fairness["group"].items():
             record.cover(f"change in {name}", moved, new["fairness"]["worst"][name] - old["fairness"]["worst"][name])
+        record.covered["naming no group that does not trail its class"] = [self._rightly_named(before)]
         return record
+
+    def _rightly_named(self, scores):
+        if (named := named_group(scores)) is None:
+            return True
+        label, group = divmod(scores.groups.index(named), len(self.sizes))
+        accuracies = self.unfixed["groups"].reshape(2, -1)[label]
+        return bool(self.setting.case != "fair" and accuracies[group] < np.average(accuracies, weights=self.sizes))
 
     def _truths(self, weight, bias, row_class):
         scores = weight.astype(np.float32) @ self.further.reshape(-1, WIDTH).T + bias.astype(np.float32)[:, None]

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score
 
 from unskew.kinds.classify.measures import Labels, compare, score
+from unskew.kinds.classify.result import audit_verdict
 
 NAMES = {"y": ["a", "b", "c"], "place": ["p", "q"], "age": ["r", "s", "t"]}
 
@@ -81,3 +82,11 @@ def test_weighted_average_uses_the_training_shares_and_needs_each_group():
 def test_an_image_without_its_attribute_counts_in_the_average_only():
     scores = score(two_columns([0, 1, 1], [0, 1, -1]), np.array([0, 1, 0]))
     assert (scores.average, scores.worst_group) == (pytest.approx(2 / 3), 1)
+
+
+def test_the_verdict_names_the_group_that_trails_its_class_and_not_a_hard_class():
+    labels = two_columns(np.repeat([0, 1], 400), np.tile(np.repeat([0, 1], 200), 2))
+    right = np.concatenate([np.arange(200) < count for count in (100, 98, 196, 150)])
+    verdict = audit_verdict(score(labels, np.where(right, labels.classes, 1 - labels.classes)))
+    assert "against one group (b, place: q): it is 75.0% there, and 98.0% in the rest" in verdict
+    assert "49.0%" in verdict and "a, place" not in verdict

@@ -93,23 +93,29 @@ class ClassifyComparison(CompareResult):
 
 
 def audit_verdict(scores: ClassifyScores) -> str:
-    """An attribute is named only if accuracy clearly differs between its values within a class."""
-    clear, part = answers.clear_attributes(scores), answers.telling_part(scores)
+    """An attribute is named only if accuracy clearly differs between its values within a class.
+
+    A group is named only if it clearly trails the rest of its class, since the worst one's may be hard for everyone.
+    """
+    clear, part, behind = answers.clear_attributes(scores), answers.telling_part(scores), answers.shortfall(scores)
     worst = f"{percent(part.worst_group)} (95% interval {percent_span(part.intervals['worst_group'])})"
-    overall = f"right on {percent(scores.average)} of the images"
-    if clear:
-        which = "its worst group" if part.worst_group == scores.worst_group else "the worst such group"
+    figures = f"model is right on {percent(scores.average)} of the images, and on {worst} of"
+    which = "its worst group" if part.worst_group == scores.worst_group else "the worst such group"
+    differs = f"Accuracy differs by {' and by '.join(clear)}"
+    unnamed = f"The {figures} {which} (in the class {part.worst.label})"
+    if behind and behind[0].name == part.worst.name:
+        finding = f"{differs}: the {figures} {which} ({part.worst.name})"
+    elif behind:
+        group, rest = behind
         finding = (
-            f"Accuracy differs by {' and by '.join(clear)}: the model is {overall}, and on {worst} of {which} "
-            f"({part.worst.name})"
+            f"{differs}, against one group ({group.name}): it is {percent(group.accuracy)} there, and {percent(rest)} "
+            f"in the rest of that class{small_group_caution(group.images)}. {unnamed}"
         )
+    elif clear:
+        finding = f"{differs}, though no single group clearly falls behind. {unnamed}"
     else:
         opening = "No attribute clearly changes the accuracy within a class. " * bool(scores.p_values)
-        ending = ", a gap that could be chance" * (scores.intervals["gap"][0] <= 0)
-        finding = (
-            f"{opening}The model is {overall}, and on {worst} of its worst group (in the class {part.worst.label})"
-        )
-        finding += ending
+        finding = opening + unnamed + ", a gap that could be chance" * (scores.intervals["gap"][0] <= 0)
     return f"{finding}{small_group_caution(part.worst.images)}.{_intersection_sentence(scores, part)}"
 
 
