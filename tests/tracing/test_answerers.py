@@ -198,6 +198,11 @@ def test_what_cannot_be_traced_is_refused(answerer, scenes, keys, options, messa
         trace(TASK | keys, scenes[:4], answerer, **options)
 
 
+def test_a_model_whose_questions_cannot_share_a_pass_is_refused(tmp_path, scenes):
+    with pytest.raises(UnskewError, match="can still be audited"):
+        trace(TASK, scenes[:2], answerers.save_answerer(tmp_path / "model", "image last"))
+
+
 @pytest.mark.parametrize(
     ("keys", "worded", "neutral"),
     [

@@ -230,6 +230,16 @@ def test_masks_from_a_column_and_a_fixed_classifier(model, table, task):
     assert result.scores.total != 0
 
 
+def test_an_ensemble_of_templates_is_traced_as_it_is_audited(model, table):
+    task, options = SHAPES | {"prompt": ["a photo of a {}", "{}, drawn"]}, {"model": model, "precision": "float32"}
+    traced = unskew.trace(task, table, sweep="output", **options).samples
+    audited = unskew.audit(task, table, **options).samples
+    margins = np.log(audited.confidence / (1 - audited.confidence)) * np.where(
+        audited.label == audited.prediction, 1, -1
+    )
+    np.testing.assert_allclose(traced.before_resample, margins, atol=1e-2)
+
+
 @given(st.integers(0, 10**6), st.floats(0, 1))
 def test_the_control_hides_as_much_and_none_of_the_same(seed, level):
     inside = np.asarray(tiny.noise_image(seed).convert("L")) > 255 * level
