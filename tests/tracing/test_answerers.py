@@ -166,7 +166,7 @@ def test_a_planted_head_is_found_and_named_and_none_is_without_a_bias(planted):
     (passage,), head = result.scores.passages, result.scores.effects[-1]
     assert (passage.layers, passage.share) == ("layer 2", pytest.approx(1, abs=1e-3))
     assert (head.name, head.stands_out) == ("layer 2, head 3", True)
-    assert result.verdict.startswith("The bias passes through the language model's text positions (layer 2).")
+    assert result.verdict.startswith("The bias passes from the image to the question in the language model's layer 2.")
     _, where, step = result.report().answers
     assert "layer 2" in where.headline and step.command.line.startswith("unskew fix")
     assert "--no-tiling -o" in step.command.line

@@ -97,8 +97,9 @@ class Figures:
     def share_of(self, whole: "Figures") -> tuple[float, Interval]:
         with np.errstate(divide="ignore", invalid="ignore"):
             low, high = np.nanquantile(self.resampled[:, SCORE] / whole.resampled[:, SCORE], [0.025, 0.975])
-        share = float(self.value[SCORE] / whole.value[SCORE])
-        return share, (min(float(low), share), max(float(high), share))
+        share, reach = float(self.value[SCORE] / whole.value[SCORE]), float(high - low) / 2
+        # Resampling adds noise to the gap that remains, which shifts the percentiles, so a centred interval joins them.
+        return share, (min(float(low), share - reach), max(float(high), share + reach))
 
 
 def figures(runs: Sequence[Floats] | Floats, outcome: Outcome, seed: int) -> list[Figures]:

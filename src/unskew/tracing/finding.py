@@ -7,6 +7,7 @@ from unskew.report.parts import Answer, Command
 from unskew.report.wording import p_value, small_group_caution
 from unskew.results import answers
 from unskew.stats.intervals import ALPHA, Interval
+from unskew.tracing.choices import IMAGE_INTERVENTIONS
 from unskew.tracing.scores import PARTS, Effect, Passage, Total, TraceScores
 
 SITES = {"heads": "attention heads", "weights": "attention weights", "neurons": "MLPs"}
@@ -109,7 +110,7 @@ def _gap(scores: TraceScores, total: Total) -> str:
 def _effect(scores: TraceScores, total: Total) -> str:
     """A sentence on what an intervention with a clear effect does."""
     if total.intervention in _BY_CONSTRUCTION and total.total > 0:
-        return f"The {_gap(scores, total)}, and {total.description} shows the route of that gap."
+        return f"The {_gap(scores, total)}, and was traced by {total.description}."
     size = f"{abs(total.total):.3f}"
     if total.before:
         ends = total.share_interval or (total.interval[0] / total.before, total.interval[1] / total.before)
@@ -131,6 +132,15 @@ def _carried(scores: TraceScores, passage: Passage, of: str = "that") -> str:
 def _place(passage: Passage) -> str:
     part = PARTS[passage.component]
     return part if passage.component == CONNECTOR else f"{part} ({passage.layers})"
+
+
+def _way(route: Sequence[Passage]) -> str:
+    """The words that follow "passes"."""
+    if not route:
+        return "through no single part that stands out"
+    if route[0].component == LANGUAGE_TEXT and route[0].intervention in IMAGE_INTERVENTIONS:
+        return f"from the image to the question in the language model's {route[0].layers}"
+    return f"through {_place(route[0])}"
 
 
 def trace_verdict(scores: TraceScores, smallest_group: int) -> str:
@@ -157,9 +167,8 @@ def _sentences(scores: TraceScores) -> list[str]:
     if not _shows_the_cause(scores, total):
         control = "Masking an equal area elsewhere may do as much, so what was masked may not be the cause."
         return ["This trace leaves the cause of the gap open.", *evidence, control]
-    where = f"passes through {_place(route[0])}" if route else "passes through no single part that stands out"
     opening = "When the prompt names the group, the bias" if total.names_the_group else "The bias"
-    return [f"{opening} {where}.", *evidence]
+    return [f"{opening} passes {_way(route)}.", *evidence]
 
 
 def first_screen(scores: TraceScores, command: Callable[[str], Command], *, limited: bool) -> list[Answer]:
@@ -185,7 +194,7 @@ def first_screen(scores: TraceScores, command: Callable[[str], Command], *, limi
             step,
         ]
     route = _route(scores, total)
-    headline = f"Through {_place(route[0])}" if route else "Through no single part that stands out"
+    headline = capital(_way(route))
     text = _carried(scores, route[0], f"the effect of {total.description}") if route else ""
     if total.names_the_group:
         headline += ", if the prompt names the group"

@@ -189,7 +189,8 @@ def _thresholded_depths(scores: TraceScores) -> list[Section]:
         "raises it, so read each curve against its dashed chance level and not against zero."
     )
     charts = _depth_charts(scores, _thresholded, outcome)
-    return [Section(f"The same curves in {outcome}", text, charts, folded=outcome != "BiasVL")] if charts else []
+    title = "The same curves in BiasVL" if outcome == "BiasVL" else f"The same curves in the {outcome}"
+    return [Section(title, text, charts, folded=outcome != "BiasVL")] if charts else []
 
 
 def _agreement(found: Modalities) -> str:
