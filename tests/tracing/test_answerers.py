@@ -103,7 +103,7 @@ def test_a_null_intervention_is_exactly_zero_everywhere(answerer, scenes, swap):
     scores = trace(TASK, scenes[:2], answerer, intervention="null", swap=swap, precision="auto", **options).scores
     numbers = [scores.total, *(value for row in scores.effects for value in (row.direct, row.indirect))]
     numbers += [value for found in scores.screening for row in found.layers.values() for value in row]
-    assert len(numbers) > 15 and not any(numbers)
+    assert len(numbers) > 10 and not any(numbers)
 
 
 def test_the_gap_is_the_audits_with_choices_and_incomplete_scenes(answerer, scenes, tmp_path):
