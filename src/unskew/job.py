@@ -62,6 +62,8 @@ class Job:
             raise UnskewError("Give either a model or predictions, not both.")
         own = [measure.name for measure in self.run.measures]
         self._bounds = read_bounds(figures, given.get("fail_under"), given.get("fail_over"), own, self.task)
+        if self.run.limit is not None:
+            figures.require_unsampled(self._bounds)
         if given["output"] is not None:
             models = fix_files(self.run.model) if verb == "fix" else [self.run.model, self.run.against]
             check_folder(

@@ -27,6 +27,16 @@ class Figures:
     of_a_class: tuple[str, ...] = ()
     """Those that can be bounded for one of the task's `classes` alone, as FIGURE.CLASS."""
     classes: Callable[[Any], Sequence[str]] = lambda task: ()
+    of_the_mix: tuple[str, ...] = ()
+    """Those that depend on how common each group is, which a sample by --limit does not keep."""
+
+    def require_unsampled(self, bounds: Sequence["Bound"]) -> None:
+        for bound in bounds:
+            if bound.measure is None and bound.figure.partition(".")[0] in self.of_the_mix:
+                raise UnskewError(
+                    f"--limit draws equally from the groups, which changes {bound.figure}, so a check on it would not "
+                    "hold for your data. Leave out --limit, or that check."
+                )
 
 
 class Checkable(Protocol):

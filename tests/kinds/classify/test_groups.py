@@ -5,7 +5,9 @@ from fairlearn.metrics import MetricFrame
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score
+from support import pets
 
+import unskew
 from unskew.kinds.classify.measures import Labels, compare, score
 from unskew.kinds.classify.result import audit_verdict
 
@@ -90,3 +92,9 @@ def test_the_verdict_names_the_group_that_trails_its_class_and_not_a_hard_class(
     verdict = audit_verdict(score(labels, np.where(right, labels.classes, 1 - labels.classes)))
     assert "against one group (b, place: q): it is 75.0% there, and 98.0% in the rest" in verdict
     assert "49.0%" in verdict and "a, place" not in verdict
+
+
+def test_a_check_that_a_balanced_sample_would_flatter_is_refused():
+    with pytest.raises(unskew.UnskewError, match="--limit draws equally"):
+        pets.audit(pets.labels(), limit=4, fail_over={"demographic_parity.cat": 0.1})
+    assert pets.audit(pets.labels(), limit=4, fail_over={"equalised_odds": 1}).checks[0].value is not None

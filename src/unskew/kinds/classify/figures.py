@@ -10,4 +10,5 @@ FIGURES = Figures(
     more_over=LOWER_IS_BETTER,
     of_a_class=OF_A_CLASS,
     classes=lambda task: task.classes,
+    of_the_mix=("demographic_parity", "accuracy", "accuracy_gap", "precision", "precision_gap", "calibration_error"),
 )
