@@ -15,7 +15,7 @@ from unskew.models.answerers.base import DEFAULT_ANSWERER
 from unskew.options import DEFAULT_DETECTOR
 
 options = arguments(
-    __doc__, cases=["detector", "answerer"], model=DEFAULT_DETECTOR, images=5, answerer=DEFAULT_ANSWERER, topics=3
+    __doc__, cases=["detector", "answerer"], model=DEFAULT_DETECTOR, images=5, answerer=DEFAULT_ANSWERER, topics=2
 )
 
 
