@@ -25,9 +25,11 @@ def flattened(value, path=""):
     return {path: float(f"{value:.5g}") if isinstance(value, float) else value}
 
 
-@pytest.mark.parametrize("kind", ["classify", "search", "detect"])
-def test_every_verb_gives_what_it_did(kind, model, detector, tmp_path):
-    base, found = detector("owlvit") if kind == "detect" else model, {}
+@pytest.mark.parametrize("kind", ["classify", "search", "detect", "ask"])
+def test_every_verb_gives_what_it_did(kind, model, detector, answerer, tmp_path, monkeypatch):
+    # The random model seldom says yes or no, so that only "not measured" would be pinned.
+    monkeypatch.setattr("unskew.kinds.ask.replies.LITTLE_MASS", 0)
+    base, found = {"detect": detector("owlvit"), "ask": answerer}.get(kind, model), {}
     for name, run in every_verb.runs(kind, tmp_path, base).items():
         result = run(tmp_path / name)
         # Notes and some columns name the model, whose folder is new each time.
