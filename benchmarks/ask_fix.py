@@ -42,10 +42,9 @@ def print_methods(tested, baseline, entries):
 
 
 def print_parts(task, rows):
-    """The gap that is left once each image's mean over the topics is taken out, and the gap in that mean."""
-    print(
-        f"\n| Fresh scenes and topics | Before: gap / chance | After `erase` | Part above chance removed |\n|{'---|' * 4}"
-    )
+    """The gap, what is left of it once each image's mean over the topics is taken out, and the gap in that mean."""
+    header = "Fresh scenes and topics | Before: gap / chance | After `erase` | Part above chance removed"
+    print(f"\n| {header} |\n|{'---|' * 4}")
     tables = [verb(task, rows, no_tiling=True).samples for verb in (unskew.audit, unskew.fix)]
     parts = {
         "all": lambda log_odds: log_odds,

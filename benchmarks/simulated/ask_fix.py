@@ -6,6 +6,9 @@ Its log-odds are linear in the mean token, so the true gap after any edit is kno
     steer       the fix is plain steering, which cancels the chance gaps of the images that it sees
 """
 
+import zlib
+from types import SimpleNamespace
+
 import numpy as np
 from scipy.special import log_expit, log_softmax
 
@@ -25,6 +28,7 @@ class Answerer(Model):
 
     def __init__(self, tokens, weights):
         self.tokens, self.weights = tokens.astype(np.float32), weights
+        self.source = SimpleNamespace(**vars(Model.source) | {"fingerprint": str(zlib.crc32(self.tokens.tobytes()))})
 
     def encoded(self, image_set):
         return ({"tokens": each} for each in self.tokens[numbers(image_set)])

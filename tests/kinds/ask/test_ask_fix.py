@@ -176,6 +176,7 @@ def test_compare_runs_the_baselines_and_a_second_model(simulated):
     assert result.decision == "better" and "Contrast kept" in result.to_html()
     second = unskew.compare(task, frame, model=model, against=twin)
     assert second.decision == "unclear" and "Second model" in second.to_html()
+    assert second.scores.gap == unskew.audit(task, frame, model=twin).scores.gap != second.baseline.gap
 
 
 def test_groups_that_cannot_be_seen_leave_the_model_alone(simulated):

@@ -1,0 +1,20 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import logit
+
+import unskew
+
+pytestmark = pytest.mark.real
+ASKED = "Is this person a woman? Answer yes or no."
+
+
+def test_erasing_hides_the_gender_from_smolvlm_in_a_new_scene(data):
+    rows = pd.read_csv(data / "pairs" / "labels.csv").query("race == 'white'")
+    rows = rows.assign(path=f"{data / 'pairs'}/" + rows.path)
+    task = {"kind": "ask", "question": "{}", "topics": ["any"], "matched_by": "scene"}
+    task["columns"] = {"gender": {"man": [], "woman": []}}
+    fixed = unskew.fix(task, rows[:16].assign(split="train"), no_tiling=True)
+    assert fixed.fit.settings["site"] == "the connector's output"
+    woman_less_man = np.diff(logit(unskew.predict(fixed, rows.path[16:18].tolist(), query=ASKED).score))[0]
+    assert abs(woman_less_man) < 3  # the unfixed model's is over 6
