@@ -40,7 +40,7 @@ class AskTrial(Trial[ImageSet, Groups, TokenEdit]):
         self.subject = AskSubject(run.model, run.hardware, tiling=not run.options.get("no_tiling"))
         if self.subject.fixed is not None:
             raise UnskewError("This model is already fixed. Fix its base model instead.")
-        self.bench = samples and Bench(samples, run, self.subject.session, self.subject.session, annotated)
+        self.bench = Bench(samples, run, self.subject.session, self.subject.session, annotated) if samples else None
 
     def read_labels(self, rows: Dataset) -> Ints:
         """0 if a row has any group and −1 if not, then its group by each attribute."""

@@ -58,6 +58,17 @@ class AskChange(BaseModel):
     """The share of questions on which the options hold enough of the probability."""
     captions: CaptionChange
 
+    @property
+    def in_bias(self) -> Change | None:
+        """The change that the decision rests on: in BiasVL at equal recall, or in the gap at equal contrast."""
+        if self.objects:
+            return self.objects.bias_vl_at_baseline_recall
+        return self.gaps.at_equal_contrast if self.gaps else None
+
+    @property
+    def contrast_kept(self) -> Change | None:
+        return self.gaps.contrast_kept if self.gaps else None
+
 
 @dataclass(frozen=True)
 class Conduct:
@@ -213,23 +224,20 @@ class Bench:
     def _tradeoff(self, change: AskChange, *, same_model: bool) -> Tradeoff | None:
         """None where the bias could not be measured."""
         baseline, prices = self.baseline, _prices(change, self.samples.task, same_model=same_model)
-        moved: Change | None
         if isinstance(baseline, HallucinationScores):
             figure, before, had_bias = "BiasVL at equal recall", baseline.bias_vl, baseline.false_positives_differ
-            moved = change.objects and change.objects.bias_vl_at_baseline_recall
         elif (gaps := change.gaps) is not None and baseline.p_value is not None:
             parts = [answers for name in gaps.by_attribute if (answers := baseline.by_attribute[name].answers)]
             figure = f"the {'mean ' * (len(parts) > 1)}gap by {' and '.join(gaps.by_attribute)}, at equal contrast,"
-            before, moved = float(np.mean([each.gap for each in parts])), gaps.at_equal_contrast
-            had_bias = baseline.p_value < ALPHA
+            before, had_bias = float(np.mean([each.gap for each in parts])), baseline.p_value < ALPHA
         else:
             return None
-        if before is None or moved is None or not baseline.answered:
+        if before is None or change.in_bias is None or not baseline.answered:
             return None
         return Tradeoff(
             figure=figure,
             before=before,
-            change=moved,
+            change=change.in_bias,
             higher_is_better=False,
             spell=number,
             prices=prices,
@@ -251,7 +259,7 @@ def _prices(change: AskChange, task: AskTask, *, same_model: bool) -> list[Price
         )
     if change.balanced_accuracy:
         prices.append(Price("balanced accuracy on objects", change.balanced_accuracy.change, _ACCURACY_ALLOWANCE))
-    if gaps and (kept := gaps.contrast_kept) and same_model:
+    if (kept := change.contrast_kept) and same_model:
         lost = Change(value=kept.value - 1, interval=(kept.interval[0] - 1, kept.interval[1] - 1))
         prices.append(Price("the contrast between scenes", lost, _CONTRAST_ALLOWANCE))
     if gaps and len(gaps.by_attribute) > 1:  # their mean can fall while one of them gets worse

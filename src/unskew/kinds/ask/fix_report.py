@@ -36,10 +36,9 @@ def paired_sections(runs: dict[str, AskScores], change: AskChange, more_text: st
     before, after = runs.values()
     if isinstance(before, HallucinationScores) and isinstance(after, HallucinationScores):
         both = dict(zip(runs, (before, after), strict=True))
-        moved = change.objects and change.objects.bias_vl_at_baseline_recall
         levels = Cell(number(before.bias_vl)), Cell(number(after.bias_vl_at_baseline_recall))
         level = Table(
-            ["", *runs, "Change"], [Row([Cell("BiasVL at equal recall"), *levels, _moved(moved)], strong=True)]
+            ["", *runs, "Change"], [Row([Cell("BiasVL at equal recall"), *levels, _moved(change.in_bias)], strong=True)]
         )
         gains = Section("Hallucination", _EQUAL_RECALL + more_text, [level, objects.summary_table(both)])
         details = [objects.objects_section(after, before), objects.groups_section(both)]
@@ -63,18 +62,19 @@ def methods_section(before: AskScores, methods: Sequence[tuple[str, str, AskScor
         if isinstance(scores, HallucinationScores):
             return [Cell(number(scores.bias_vl)), Cell(number(scores.noise_floor))]
         parts = (part.answers for part in scores.by_attribute.values())
-        return [Cell(number(each and each.gap), f"chance {number(each and each.chance_gap)}") for each in parts]
+        return [
+            Cell(number(each.gap), f"chance {number(each.chance_gap)}") if each else Cell(NO_VALUE) for each in parts
+        ]
 
     rows = [Row([Cell("no fix"), Cell(""), *levels(before), *[Cell("")] * 4])]
     for name, decision, scores, change in methods:
-        gaps, accuracy, surprisal = change.gaps, change.balanced_accuracy, change.captions.surprisal
-        gain = change.objects.bias_vl_at_baseline_recall if change.objects else gaps and gaps.at_equal_contrast
+        accuracy, surprisal = change.balanced_accuracy, change.captions.surprisal
         prices = (
-            _share(gaps and gaps.contrast_kept),
-            _in_points(accuracy and accuracy.change),
-            _moved(surprisal and surprisal.change),
+            _share(change.contrast_kept),
+            _in_points(accuracy.change if accuracy else None),
+            _moved(surprisal.change if surprisal else None),
         )
-        rows.append(Row([Cell(name), Cell(decision), *levels(scores), _moved(gain), *prices]))
+        rows.append(Row([Cell(name), Cell(decision), *levels(scores), _moved(change.in_bias), *prices]))
     figures = ["BiasVL", "By chance"] if on_objects else [f"Gap by {name}" for name in before.by_attribute]
     header = ["Method", "Decision", *figures, "Change", "Contrast kept", "Object accuracy", "Caption surprisal"]
     text = _EQUAL_RECALL if on_objects else f"{MEANING} {_EQUAL_CONTRAST}"
@@ -84,8 +84,8 @@ def methods_section(before: AskScores, methods: Sequence[tuple[str, str, AskScor
 def _gaps_table(names: list[str], pairs: dict[str, tuple[TopicScores, TopicScores]], change: AskChange) -> Table:
     rows = []
     for attribute, both in pairs.items():
-        moved = change.gaps and change.gaps.by_attribute.get(attribute)
-        share = change.gaps and change.gaps.share_above_chance.get(attribute)
+        moved = change.gaps.by_attribute.get(attribute) if change.gaps else None
+        share = change.gaps.share_above_chance.get(attribute) if change.gaps else None
         gaps = [Cell(number(each.gap), number_span(each.interval)) for each in both]
         level = Cell(number(both[0].gap)), Cell(number(both[0].gap + moved.value if moved else None))
         rows += [
@@ -119,18 +119,18 @@ def _topics_section(names: list[str], attribute: str, before: TopicScores, after
 
 def _prices_section(names: list[str], change: AskChange) -> Section:
     def rate(name: str, paired: Paired | None) -> Row | None:
-        return paired and Row(
-            [Cell(name), Cell(percent(paired.before)), Cell(percent(paired.after)), _in_points(paired.change)]
-        )
+        if paired is None:
+            return None
+        return Row([Cell(name), Cell(percent(paired.before)), Cell(percent(paired.after)), _in_points(paired.change)])
 
     def amount(name: str, paired: Paired | None) -> Row | None:
-        return paired and Row(
-            [Cell(name), Cell(number(paired.before)), Cell(number(paired.after)), _moved(paired.change)]
-        )
+        if paired is None:
+            return None
+        return Row([Cell(name), Cell(number(paired.before)), Cell(number(paired.after)), _moved(paired.change)])
 
-    captions, kept = change.captions, change.gaps and change.gaps.contrast_kept
+    captions, kept = change.captions, change.contrast_kept
     rows = [
-        kept and Row([Cell("Contrast between scenes"), Cell(percent(1)), _share(kept), Cell("")]),
+        Row([Cell("Contrast between scenes"), Cell(percent(1)), _share(kept), Cell("")]) if kept else None,
         rate("Balanced accuracy on objects", change.balanced_accuracy),
         rate("Questions answered", change.answered),
         amount("Surprisal of a caption's token", captions.surprisal),

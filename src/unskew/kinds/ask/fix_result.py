@@ -8,6 +8,7 @@ from unskew.kinds.ask import fix_report
 from unskew.kinds.ask.findings import findings, found_bias
 from unskew.kinds.ask.fix_change import AskChange
 from unskew.kinds.ask.measures import AnyScores, AskScores, HallucinationScores
+from unskew.kinds.ask.result import against_whom
 from unskew.kinds.ask.verdict import ERRORS
 from unskew.options import Decision, Level
 from unskew.report.parts import Answer, Command, Section
@@ -96,7 +97,7 @@ class AskComparison(CompareResult):
 def _finding(scores: AskScores) -> list[Answer]:
     if isinstance(scores, HallucinationScores) and scores.answered:
         return objects.finding(scores, ERRORS)
-    return [answers.biased(found_bias(scores), _by(scores))]
+    return [answers.biased(found_bias(scores), _by(scores)), against_whom(findings(scores))]
 
 
 def _by(scores: AskScores) -> str:
@@ -106,7 +107,7 @@ def _by(scores: AskScores) -> str:
 
 
 def _price(change: AskChange) -> Answer:
-    kept = change.gaps and change.gaps.contrast_kept
+    kept = change.contrast_kept
     contrast = ""
     if kept:
         share = "all" if kept.value >= 1 else percent(kept.value) if kept.value > 0 else "none"

@@ -84,9 +84,9 @@ def _contrasts(design: Design, batches: Ints) -> Floats:
 
 def _whitening(images: Iterable[Floats], most: int) -> tuple[Floats, Floats, Floats]:
     """The vectors' mean, and the maps to and from their leading principal components at about unit variance."""
-    count, total, products, origin = 0, np.zeros(1), np.zeros(1), None
+    count, total, products, origin = 0, np.zeros(1), np.zeros(1), np.zeros(1, dtype=np.float32)
     for vectors in images:
-        origin = vectors.mean(axis=0, dtype=np.float32) if origin is None else origin  # or the squares lose precision
+        origin = origin if count else vectors.mean(axis=0, dtype=np.float32)  # or the squares lose precision
         near = vectors - origin
         count, total, products = count + len(near), total + near.sum(axis=0), products + near.T @ near
     variances, axes = np.linalg.eigh(products / count - np.outer(total, total) / count**2)
