@@ -260,3 +260,17 @@ def test_a_saved_fix_refuses_other_weights(small_fix, tmp_path):
     _, frame, output, _ = small_fix
     with pytest.raises(UnskewError, match="other weights"):
         unskew.predict(output, frame.path[0], model=answerers.save_answerer(tmp_path, "llava"), query="Is it?")
+
+
+@pytest.mark.parametrize("family", ["qwen2-vl", next(iter(answerers.PLAIN))])
+def test_other_families_are_fixed_too(small_fix, tmp_path, family):
+    task, frame, _, _ = small_fix
+    model = answerers.save_answerer(tmp_path, family)
+    fixed = unskew.fix(task, frame.assign(split="train"), model=model)
+    asked = "Is this a nurse"
+    before, after = (
+        unskew.predict(each, frame.path[0], query=asked, **more)
+        for each, more in ((task, {"model": model}), (fixed, {}))
+    )
+    assert fixed.decision == "untested" and fixed.model.arrays["read"].size
+    assert abs(before.score[0] - after.score[0]) > 1e-5
