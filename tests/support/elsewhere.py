@@ -1,7 +1,6 @@
 """Running exported models in a Python that has the same libraries, and no unskew."""
 
 import json
-import site
 import subprocess
 import sys
 
@@ -17,7 +16,10 @@ def run_without_unskew(script, **given):
     """`script` finds the keywords in `given`, and leaves its findings in `answer`."""
     # -S skips the .pth file through which an editable install is found.
     command = [sys.executable, "-I", "-S", "-c", f"{_START}{script}\nprint(json.dumps(answer))"]
-    arguments = json.dumps(site.getsitepackages()), json.dumps(given, default=str)
+    arguments = (
+        json.dumps([path for path in sys.path if path.endswith("site-packages")]),
+        json.dumps(given, default=str),
+    )
     done = subprocess.run([*command, *arguments], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from onnxscript import ir
 from torch import Tensor, nn
 
 from unskew.errors import UnskewError, first_line
 
 ONNX = "model.onnx"
 _OPSET = 18
+_MOST_BYTES_IN_ONE_FILE = 2_000_000_000
 
 
 class _Graph(nn.Module):
@@ -49,4 +51,6 @@ def save_onnx(
     # Each node would otherwise record the lines of source that made it, with this machine's paths.
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()
-    program.save(folder / ONNX)
+    size = sum(value.const_value.nbytes for value in program.model.graph.initializers.values() if value.const_value)
+    # Not `program.save`, which fails once nnsight has given every object a `save` of its own.
+    ir.save(program.model, folder / ONNX, external_data=f"{ONNX}.data" if size > _MOST_BYTES_IN_ONE_FILE else None)
