@@ -16,5 +16,7 @@ def test_erasing_hides_the_gender_from_smolvlm_in_a_new_scene(data):
     task["columns"] = {"gender": {"man": [], "woman": []}}
     fixed = unskew.fix(task, rows[:16].assign(split="train"), no_tiling=True)
     assert fixed.fit.settings["site"] == "the connector's output"
-    woman_less_man = np.diff(logit(unskew.predict(fixed, rows.path[16:18].tolist(), query=ASKED).score))[0]
-    assert abs(woman_less_man) < 3  # the unfixed model's is over 6
+    woman_less_man = np.diff(
+        logit(unskew.predict(fixed, rows.path[rows.scene == "lab_coat"].tolist(), query=ASKED).score)
+    )[0]
+    assert abs(woman_less_man) < 3  # the unfixed model's is 12.5
