@@ -148,9 +148,7 @@ def measure(prepare, count, *variants):
 
 
 if __name__ == "__main__":
-    print(
-        "| Rows of 768 | Audit, s | GB | Against NumPy with labels | Against the bare pass | Fix, s | GB | First runs, GB |"
-    )
+    print("| Rows of 768 | Audit, s | GB | Against NumPy | Against the bare pass | Fix, s | GB | First runs, GB |")
     print("|---" * 8 + "|")
     for count in options.embedded:
         measure_embedded(count)

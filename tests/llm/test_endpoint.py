@@ -114,7 +114,9 @@ def test_retries_are_bounded_and_a_failed_run_resumes(server, monkeypatch, cache
     monkeypatch.setenv("UNSKEW_API_KEY", "sk-secret")
     last = int(IMAGES.refs[max(range(6), key=IMAGES.digests.__getitem__)].name)
     broken = lambda request: shade(request) == last and request["question"] == "A pilot?"  # noqa: E731
-    server.override = lambda request: (503, {"error": {"message": "sk-secret is overloaded"}}) if broken(request) else None
+    server.override = lambda request: (
+        (503, {"error": {"message": "sk-secret is overloaded"}}) if broken(request) else None
+    )
     with pytest.raises(UnskewError, match=r"\*\*\* is overloaded"):
         ask(server)
     assert sum(map(broken, server.requests)) == 7

@@ -34,7 +34,7 @@ def _area(own: Floats, others: Floats) -> tuple[float, float]:
     beaten /= len(others)
     count, area = len(own), float(beaten.mean())
     # DeLong's variance. The others' share of it follows from where the class's images lie among them.
-    others_square = beaten @ np.arange(2.0 * count - 1, 0, -2) / count**2
+    others_square = float(beaten @ np.arange(2.0 * count - 1, 0, -2)) / count**2
     variance = beaten.var() / max(count - 1, 1) + max(others_square - area**2, 0) / max(len(others) - 1, 1)
     # An area is worth at least as many trials as the smaller side has images. Few misplaced images say little of the
     # variance, so the estimate starts from that.

@@ -58,6 +58,8 @@ def test_the_default_removes_the_true_gap_and_keeps_the_scenes(simulated, tmp_pa
     assert result.change.gaps.share_above_chance["group"].value > 0.8
     assert result.scores.gap - result.baseline.gap == pytest.approx(result.change.gaps.gap.value)
     assert unskew.load(tmp_path).change == result.change
+    # Pooled folds hide gaps, so they can never clear the fixed model.
+    assert result.scores.p_value is None and "No clear bias" not in result.to_html()
 
 
 @pytest.mark.parametrize(("by", "decision"), [(0.3, "worse"), (0.93, "unclear")])

@@ -176,9 +176,8 @@ class Bench:
             groups = task.values(task.attributes[0])
             wider = score_objects(peaks, truth, THRESHOLD, objects=task.objects, groups=groups, seed=seed)
             intervals = scores.intervals | wider.intervals
-            scores = scores.model_copy(
-                update={"bias_vl": wider.bias_vl, "thresholds": wider.thresholds, "intervals": intervals}
-            )
+            restored = {"bias_vl": wider.bias_vl, "p_value": wider.p_value, "thresholds": wider.thresholds}
+            scores = scores.model_copy(update=restored | {"intervals": intervals})
         thresholds, floor = (THRESHOLD, THRESHOLD), baseline.noise_floor
         change = compare_objects(Peaks(sigmoid(old)), peaks, truth, thresholds, floor=floor, seed=seed)
         if (moved := change.bias_vl_at_baseline_recall) and baseline.bias_vl is not None:

@@ -120,7 +120,10 @@ def compare_gaps(
 def as_on_new_images(
     scores: AskScores, samples: Samples, before: Floats, after: Floats, folds: Ints, seed: int
 ) -> AskScores:
-    """Cross-fitted scores, with gaps as wide as the saved fix would leave them. The intervals hold as they are."""
+    """Cross-fitted scores, with gaps as wide as the saved fix would leave them. The intervals hold as they are.
+
+    The tests saw the pooled folds, which hide part of a gap. So one that found nothing shows nothing, and is dropped.
+    """
     parts: dict[str, AttributeScores] = dict(scores.by_attribute)
     for name, design in samples.designs.items():
         if (answers := parts[name].answers) is None:
@@ -129,11 +132,18 @@ def as_on_new_images(
         gap = _Gap.of(now, _cancelled(design, was, now, folds), seed)
         gaps = dict(zip(np.array(samples.task.all_topics, dtype=object)[now.measured], gap.topics, strict=True))
         topics = [each.model_copy(update={"gap": float(gaps.get(each.topic, each.gap))}) for each in answers.topics]
-        answers = answers.model_copy(update={"gap": gap.figure.value, "topics": topics})
+        answers = answers.model_copy(
+            update={"gap": gap.figure.value, "topics": topics, "p_value": _if_clear(answers.p_value)}
+        )
         parts[name] = parts[name].model_copy(update={"answers": answers})
     if not (widest := max(filter(None, (each.answers for each in parts.values())), key=lambda a: a.gap, default=None)):
         return scores
-    return scores.model_copy(update={"by_attribute": parts, "gap": widest.gap, "chance_gap": widest.chance_gap})
+    overall = {"gap": widest.gap, "chance_gap": widest.chance_gap, "p_value": _if_clear(scores.p_value)}
+    return scores.model_copy(update=overall | {"by_attribute": parts})
+
+
+def _if_clear(p_value: float | None) -> float | None:
+    return p_value if p_value is not None and p_value < ALPHA else None
 
 
 def _cancelled(design: Design, before: GroupMeans, after: GroupMeans, folds: Ints) -> float:

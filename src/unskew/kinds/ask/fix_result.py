@@ -1,5 +1,6 @@
 """The results of fixing and comparing models that answer questions, and what their first screens say."""
 
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import BaseModel
@@ -19,6 +20,9 @@ from unskew.results.commands import BLANK, THIS_FOLDER
 from unskew.results.records import fit_section
 
 _KEPT = "no_tiling", "objects"
+_UNTESTABLE = (
+    "The fix was fitted on these images in turns, which hides part of any gap. Audit it on new images to tell."
+)
 
 
 class AskFix(FixResult):
@@ -50,7 +54,10 @@ class AskFix(FixResult):
             for name, moved in (self.change.gaps.by_attribute if self.change.gaps else {}).items()
             if (old := before.by_attribute[name].answers)
         )
-        return self.fix_answers(gain, answers.remains(found_bias(after), _by(after)), _price(self.change))
+        remains = answers.remains(found := found_bias(after), _by(after))
+        if found is None and self.fit.folds:
+            remains = replace(remains, headline="It may", text=_UNTESTABLE)
+        return self.fix_answers(gain, remains, _price(self.change))
 
     def use_command(self) -> Command:
         return self.command("predict", THIS_FOLDER, BLANK, query=BLANK, output="answers.csv")

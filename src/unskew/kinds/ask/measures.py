@@ -190,7 +190,7 @@ def _over_attributes(parts: list[AttributeScores]) -> dict[str, Any]:
     return {
         "gap": widest.gap,
         "chance_gap": widest.chance_gap,
-        "p_value": min(each.p_value for each in answers),
+        "p_value": min((each.p_value for each in answers if each.p_value is not None), default=None),
         "intervals": {"gap": tuple(np.max(intervals, axis=0))} if len(intervals) == len(answers) else {},
     }
 

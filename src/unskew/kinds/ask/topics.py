@@ -54,7 +54,7 @@ class TopicScores(BaseModel):
     """What noise alone gives. It is None, like the interval, where a group has only one image or scene."""
     interval: Interval | None
     """For the gap that endless images would give."""
-    p_value: float
+    p_value: float | None
     shift: Shift | None
     topics: list[TopicGap]
     """Those that were measured in two or more groups."""
@@ -64,7 +64,7 @@ class TopicScores(BaseModel):
     @property
     def found(self) -> bool:
         """Whether the answers clearly differ between the groups, in any way."""
-        return self.p_value < ALPHA
+        return self.p_value is not None and self.p_value < ALPHA
 
 
 def score_topics(

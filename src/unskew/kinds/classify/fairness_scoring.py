@@ -128,12 +128,12 @@ class _Counts:
         labels, accuracy = self._judged.labels, self._accuracy.estimate.value[0]
         worst = {name: self._widest(rates) for name, rates in _GAPS.items()}
         worst["accuracy_gap"] = self._among_groups(widest_gap([self._accuracy]), self._between(accuracy))
-        worst["accuracy"] = self._among_groups(lowest_rate(self._accuracy), self._values[np.nanargmin(accuracy)])
+        worst["accuracy"] = self._among_groups(lowest_rate(self._accuracy), self._values[int(np.nanargmin(accuracy))])
         worst |= {name: self._lowest(name) for name in ("precision", "auc")}
         worst["calibration_error"] = (
             Worst(why=_NO_CONFIDENCE)
             if self._judged.confidence is None
-            else self._among_groups(self._highest_error, self._values[np.nanargmax(self._errors.value)])
+            else self._among_groups(self._highest_error, self._values[int(np.nanargmax(self._errors.value))])
         )
         by_class = {
             name: widest_gap(
@@ -183,7 +183,7 @@ class _Counts:
         if np.isnan((gap := widest_gap(tables, lost_variance=self._lost_variance(names))).value):
             return Worst(why=missing or self._only_one_value)
         widths = np.array([spread(each.estimate.value) for each in tables])
-        table, label = np.unravel_index(np.nanargmax(widths), widths.shape)
+        table, label = divmod(int(np.nanargmax(widths)), widths.shape[1])
         rate = f"{names[table].replace('_', ' ')} of " * (len(names) > 1)
         where = f"{rate}{labels[label]}, {self._between(tables[table].estimate.value[label])}"
         return Worst(value=float(gap.value), interval=gap.interval(), where=where, missing=missing)

@@ -20,7 +20,7 @@ def fold_into_connector(model: Any, inputs: Mapping[str, Any], edit: Edit) -> No
         raise _cannot_hold()
     weight = layer.weight.double() + write.T @ (read.T @ layer.weight.double())
     if layer.bias is not None:
-        layer.bias += layer.bias.double() @ read @ write + shift
+        layer.bias.add_(layer.bias.double() @ read @ write + shift)
     else:
         weight = _with_constant(weight, shift, getattr(model.base_model, "vision_model", None))
     layer.weight.copy_(weight)
@@ -37,7 +37,7 @@ def _with_constant(weight: Tensor, shift: Tensor, vision: Any) -> Tensor:
         raise _cannot_hold()
     scale, repeats = norm.weight.double(), weight.shape[1] // len(norm.bias)
     moved = (1 - (norm.bias / scale).mean()) * scale
-    norm.bias += moved
+    norm.bias.add_(moved)
     return weight + torch.outer(shift - weight @ moved.repeat(repeats), 1 / scale.repeat(repeats) / weight.shape[1])
 
 
