@@ -152,9 +152,11 @@ if __name__ == "__main__":
     print("|---" * 8 + "|")
     for count in options.embedded:
         measure_embedded(count)
-    print("\n| Rows | Cached, s | GB | Again, s | GB | From predictions, s | GB |\n" + "|---" * 7 + "|")
+    if options.rows:
+        print("\n| Rows | Cached, s | GB | Again, s | GB | From predictions, s | GB |\n" + "|---" * 7 + "|")
     for count in options.rows:
         measure(fill, count, {}, {}, {"predictions": "predictions.csv"})
-    print("\n| Images | First run, s | GB |\n|---|---|---|")
+    if options.uncached:
+        print("\n| Images | First run, s | GB |\n|---|---|---|")
     for count in options.uncached:
         measure(draw, count, {"model": "model"})
