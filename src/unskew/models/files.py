@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,11 @@ class Repository:
                 return path
         return None
 
+    def present(self, filenames: Sequence[str]) -> list[Path]:
+        """Those of the files that exist. Each that is not on disk costs a request, so they are asked for together."""
+        with ThreadPoolExecutor(len(filenames)) as pool:
+            return [path for path in pool.map(self.first, filenames) if path]
+
     def weights(self, *filenames: str) -> list[Path]:
         """The first of these weight files that exists, with its shards if it is an index."""
         path = self.first(*filenames)
@@ -61,9 +67,10 @@ def open_repository(name: str, markers: Iterable[str]) -> Repository:
             f"The model {name!r} is not a folder or a hub name such as 'owner/model'. Check its spelling."
         )
     hub_id, _, revision = name.partition("@")
-    for marker in markers:
-        if path := _download(hub_id, marker, revision or None):
-            return Repository(hub_id, path.parent, hub_id, path.parent.name)
+    with ThreadPoolExecutor(len(markers)) as pool:
+        for path in pool.map(lambda marker: _download(hub_id, marker, revision or None), markers):
+            if path:
+                return Repository(hub_id, path.parent, hub_id, path.parent.name)
     raise _unavailable(hub_id, "it has no configuration file that can be reached")
 
 

@@ -40,7 +40,7 @@ def model_type(repository: Repository) -> str:
 
 def repository_fingerprint(repository: Repository) -> str:
     """Download every file that loading will read, and return one hash of them all."""
-    helpers = [path for name in _PROCESSOR_FILES if (path := repository.first(name))]
+    helpers = repository.present(_PROCESSOR_FILES)
     return fingerprint([repository.folder / CONFIG, *repository.weights(*_WEIGHTS), *helpers])
 
 

@@ -38,7 +38,7 @@ def find_answerer(model: Any, *, tiling: bool = True) -> ModelSource[Answerer]:
     def load(device: torch.device) -> Answerer:
         return _adapt(*original(), device, tiling)
 
-    chat_files = [path for name in _CHAT_FILES if (path := repository.first(name))]
+    chat_files = repository.present(_CHAT_FILES)
     whole = fingerprint(chat_files, [transformers_family.repository_fingerprint(repository), tiling])
     return ModelSource(repository.name, load, whole, repository.revision, original=original)
 
