@@ -216,7 +216,7 @@ class Embedder(Session[DualEncoder]):
     def _plan(self, model: DualEncoder, dtype: torch.dtype) -> ImageWork:
         import torch
 
-        encode, pins = model.image_encoder(dtype), self.runtime.device.startswith("cuda")
+        encode, on_cuda = model.image_encoder(dtype), self.runtime.device.startswith("cuda")
         # Half the bytes, where the model has already rounded more than this does.
         kept = torch.float32 if dtype == torch.float32 else torch.float16
 
@@ -225,13 +225,22 @@ class Embedder(Session[DualEncoder]):
 
         if self.source.access == "outputs":
             return ImageWork(lambda image, _: image, compute, _OWN_IMAGE_BATCH, self._most_threads)
-        side = max(model.prepare(Image.new("RGB", (64, 64))).shape[-2:])
+        rounded, prepare = dtype != torch.float32, model.prepare
+        if rounded and on_cuda:  # which waits for the cores that prepare its images
+            prepare = getattr(model, "prepare_roughly", prepare)
+        like, other = (prepare(Image.new("RGB", size)) for size in ((64, 64), (96, 48)))
+
+        def collate(rows: list[torch.Tensor]) -> torch.Tensor:
+            stacked = torch.empty((len(rows), *rows[0].shape), dtype=rows[0].dtype, pin_memory=on_cuda)
+            return torch.stack(rows, out=stacked)
+
         return ImageWork(
-            prepare=lambda image, _: model.prepare(image),
-            collate=lambda rows: torch.stack(rows).pin_memory() if pins else torch.stack(rows),
+            prepare=lambda image, _: prepare(image),
+            collate=collate,
             compute=compute,
             batch_size=_IMAGE_BATCH[self._kind],
-            enough_pixels=None if dtype == torch.float32 else _OVERSAMPLING * side,
+            enough_pixels=_OVERSAMPLING * max(like.shape[-2:]) if rounded else None,
+            like=like if like.shape == other.shape else None,
         )
 
     def texts(self, texts: Sequence[str], *, exact: bool = True) -> Floats:

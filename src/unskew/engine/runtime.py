@@ -97,17 +97,25 @@ class Runtime:
             with turn, torch.no_grad():
                 return compute(prepared)
 
-        cores, threads = torch.get_num_threads(), self.threads(most_threads)
-        pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(cores // threads,))
-        pending: deque[Future[Output]] = deque()
-        try:
-            with true_float32():
-                for batch in batches:
-                    pending.append(pool.submit(work, batch))
-                    if len(pending) > 2 * threads:
-                        yield pending.popleft().result()
-                while pending:
+        threads, pending = self.threads(most_threads), deque[Future[Output]]()
+        with self.pool(threads) as pool, true_float32():
+            for batch in batches:
+                pending.append(pool.submit(work, batch))
+                if len(pending) > 2 * threads:
                     yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+
+    @staticmethod
+    @contextmanager
+    def pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+        """Threads that share out torch's cores."""
+        import torch
+
+        cores = torch.get_num_threads()
+        pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(cores // threads,))
+        try:
+            yield pool
         finally:
             pool.shutdown(cancel_futures=True)
             torch.set_num_threads(cores)

@@ -6,13 +6,15 @@ import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
+from PIL.Image import Image
 from safetensors.numpy import load, save
 
 from unskew.arrays import Arrays
 from unskew.data.images import ImageRef
+from unskew.engine import feeding
 from unskew.engine.progress import progress
 from unskew.engine.runtime import MAX_THREADS, Runtime, is_out_of_memory
 from unskew.errors import UnskewError, first_line
@@ -20,10 +22,12 @@ from unskew.models.base import ModelSource
 
 if TYPE_CHECKING:
     import torch
-    from PIL.Image import Image
 
 Model = TypeVar("Model")
 Item = TypeVar("Item")
+
+# With fewer images, starting processes costs more than it saves.
+_FEWEST_FOR_PROCESSES = 4000
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class ImageWork:
     """A photo may be decoded at a lower resolution, as long as its short side keeps this many."""
     resume: Callable[[Arrays, int], Any] | None = None
     """Takes the place of `prepare` for a job that brings what earlier work made of its image."""
+    like: torch.Tensor | None = None
+    """Where every input is a tensor of one shape and type, an example. Other processes can then prepare them."""
 
 
 Plan = Callable[[Model, "torch.dtype"], ImageWork]
@@ -105,7 +111,7 @@ class Worker(Generic[Model]):
     def map(self, plan: Plan[Model], jobs: Sequence[Job], *, exact: bool, label: str) -> Generator[Finished]:
         loop = Loop(self.call(plan, exact=exact), self.runtime)
         together = loop.round_size if self.runtime.on_cpu else 1
-        with progress(label, len(jobs), together) as advance, closing(loop(jobs)) as batches:
+        with progress(label, len(jobs), together) as advance, closing(loop(jobs, may_fork=True)) as batches:
             for finished in batches:
                 yield finished
                 advance(len(finished))
@@ -121,22 +127,36 @@ class Loop:
         self.round_size = work.batch_size * runtime.threads(work.most_threads)
         """How many images it takes to give every thread one batch."""
 
-    def __call__(self, jobs: Iterable[Job]) -> Generator[Finished]:
-        # A shard is read here, in order. Only the decoding is spread over the threads.
-        batches = in_batches(map(Job.unpacked, jobs), self._work.batch_size)
-        return self._runtime.run(batches, self._prepare, self._compute, self._work.most_threads)
+    def __call__(self, jobs: Sequence[Job], *, may_fork: bool = False) -> Generator[Finished]:
+        work, runtime, cores = self._work, self._runtime, self._runtime.threads(MAX_THREADS)
+        run = partial(runtime.run, compute=self._compute, most_threads=work.most_threads)
+        # A shard is read here, in order. Only the decoding is spread over the cores.
+        unpacked = map(Job.unpacked, jobs)
+        if runtime.on_cpu:
+            yield from run(
+                in_batches(unpacked, work.batch_size), lambda some: self._batch(some, map(self._input, some))
+            )
+        elif may_fork and work.like is not None and _gain_from_processes(jobs):
+            rows = feeding.prepared_in_processes(in_batches(unpacked, feeding.CHUNK), self._input, work.like, cores)
+            with closing(rows):
+                yield from run(in_batches(rows, work.batch_size), lambda some: self._batch(*zip(*some, strict=True)))
+        else:
+            # An accelerator's batches are large, so all cores share each one.
+            with runtime.pool(cores) as pool:
+                batches = in_batches(unpacked, work.batch_size)
+                yield from run(batches, lambda some: self._batch(some, pool.map(self._input, some)))
 
-    def _prepare(self, jobs: list[Job]) -> tuple[list[Job], Any]:
+    def _input(self, job: Job) -> Any:
         work = self._work
-        inputs = [
-            work.resume(load(job.earlier), job.position)
-            if work.resume and isinstance(job.earlier, bytes)
-            else work.prepare(job.image.open(job.digest, work.enough_pixels), job.position)
-            for job in jobs
-        ]
+        if work.resume and isinstance(job.earlier, bytes):
+            return work.resume(load(job.earlier), job.position)
+        return work.prepare(job.image.open(job.digest, work.enough_pixels), job.position)
+
+    def _batch(self, jobs: Sequence[Job], prepared: Iterable[Any]) -> tuple[Sequence[Job], Any]:
+        work, inputs = self._work, list(prepared)
         return jobs, work.collate(inputs + inputs[-1:] * (work.batch_size - len(jobs)) * work.fixed_size)
 
-    def _compute(self, batch: tuple[list[Job], Any]) -> Finished:
+    def _compute(self, batch: tuple[Sequence[Job], Any]) -> Finished:
         jobs, inputs = batch
         outputs: list[Arrays] = []
         while len(outputs) < len(jobs):
@@ -150,3 +170,9 @@ class Loop:
                     raise jobs[len(outputs)].image.error(_does_not_fit(self._runtime)) from error
                 self._fitting_size = len(part) // 2
         return [(job.position, save(arrays)) for job, arrays in zip(jobs, outputs, strict=False)]
+
+
+def _gain_from_processes(jobs: Sequence[Job]) -> bool:
+    """An image in memory has been decoded already, and sending it would take as long as preparing it."""
+    enough = len(jobs) >= _FEWEST_FOR_PROCESSES
+    return enough and feeding.can_fork() and not any(isinstance(job.image.content, Image) for job in jobs)

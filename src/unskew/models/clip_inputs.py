@@ -94,16 +94,18 @@ class Preprocessing:
     std: Sequence[float]
     crop_share: float | None = None
     """The side of the central crop, as a share of the image's short side. None if the image is not cropped."""
+    rough_resize: Callable[[Image.Image], Tensor] | None = None
 
     @classmethod
     def from_open_clip(cls, config: dict[str, Any], size: int) -> "Preprocessing":
         bilinear = config.get("interpolation") == "bilinear"
         resample = Image.Resampling.BILINEAR if bilinear else Image.Resampling.BICUBIC
-        resize = partial(_resize, size=size, resample=resample, squash=config.get("resize_mode") == "squash")
-        mean, std = (np.broadcast_to(config.get(key) or usual, 3) for key, usual in (("mean", _MEAN), ("std", _STD)))
-        return cls(
-            resize, (255 * mean).tolist(), (255 * std).tolist(), None if config.get("resize_mode") == "squash" else 1
+        squash = config.get("resize_mode") == "squash"
+        resize, rough = (
+            partial(_resize, by=by, size=size, resample=resample, squash=squash) for by in (_by_pillow, _by_torch)
         )
+        mean, std = (np.broadcast_to(config.get(key) or usual, 3) for key, usual in (("mean", _MEAN), ("std", _STD)))
+        return cls(resize, (255 * mean).tolist(), (255 * std).tolist(), None if squash else 1, rough)
 
     @classmethod
     def from_transformers(cls, processor: Any) -> "Preprocessing":
@@ -123,22 +125,19 @@ class Preprocessing:
     def from_siglip(cls, saved: dict[str, Any]) -> "Preprocessing | None":
         """From a saved SigLIP image processor. Returns None if it does more than resize and normalise."""
         config: dict[str, Any] = _SIGLIP_IMAGES | {key: value for key, value in saved.items() if value is not None}
-        size, mode = config["size"], _INTERPOLATIONS.get(config["resample"])
+        size = config["size"]
         if not (
             config.get("image_processor_type") in ("SiglipImageProcessor", "SiglipImageProcessorFast")
             and config.keys() <= {*_SIGLIP_IMAGES, *_NO_EFFECT_ON_PIXELS}
             and all(saved.get(step, True) for step in ("do_resize", "do_rescale", "do_normalize", "resample"))
             and isinstance(size, dict)
             and size.keys() == {"height", "width"}
-            and mode
+            and config["resample"] in _INTERPOLATIONS
         ):
             return None
 
-        def resize(image: Image.Image) -> Tensor:
-            # As torchvision does it for transformers. Pillow rounds some pixels the other way.
-            pixels = torch.from_numpy(np.array(image))[None].permute(0, 3, 1, 2)
-            return F.interpolate(pixels, (size["height"], size["width"]), mode=mode, antialias=True)[0]
-
+        # As torchvision does it for transformers.
+        resize = partial(_by_torch, size=(size["width"], size["height"]), resample=config["resample"])
         mean, std = (np.broadcast_to(config[key], 3) / config["rescale_factor"] for key in ("image_mean", "image_std"))
         return cls(resize, mean.tolist(), std.tolist())
 
@@ -152,8 +151,20 @@ class Preprocessing:
         return (pixels.float() - mean) / std
 
 
-def _resize(image: Image.Image, size: int, resample: Image.Resampling, squash: bool) -> Tensor:
+def _by_pillow(image: Image.Image, size: tuple[int, int], resample: Image.Resampling) -> Tensor:
+    return torch.from_numpy(np.array(image.resize(size, resample))).permute(2, 0, 1)
+
+
+def _by_torch(image: Image.Image, size: tuple[int, int], resample: Image.Resampling) -> Tensor:
+    """In a third of Pillow's time. It rounds about one value in 250 the other way."""
+    pixels = torch.from_numpy(np.array(image))[None].permute(0, 3, 1, 2)
+    return F.interpolate(pixels, size[::-1], mode=_INTERPOLATIONS[resample], antialias=True)[0]
+
+
+def _resize(
+    image: Image.Image, by: Callable[..., Tensor], size: int, resample: Image.Resampling, squash: bool
+) -> Tensor:
     width, height = (size, size) if squash else (int(size * side / min(image.size)) for side in image.size)
     left, top = round((width - size) / 2), round((height - size) / 2)
-    cropped = image.resize((width, height), resample).crop((left, top, left + size, top + size))
-    return torch.from_numpy(np.array(cropped)).permute(2, 0, 1)
+    # A copy, or a panorama's whole width would stay in memory.
+    return by(image, (width, height), resample)[:, top : top + size, left : left + size].clone()

@@ -38,6 +38,10 @@ class TunedEncoder:
     def prepare(self, image: Image) -> Tensor:
         return self.preprocessing.resize(image)
 
+    def prepare_roughly(self, image: Image) -> Tensor:
+        """Sooner than `prepare`, but a few pixels can be one grey level off."""
+        return (self.preprocessing.rough_resize or self.preprocessing.resize)(image)
+
     def image_tower(self, dtype: torch.dtype) -> ImageTower:
         if dtype not in self._image_towers:
             visual = self.weights / "visual"
