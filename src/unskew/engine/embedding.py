@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 # On a CPU, small batches keep the activations in its caches.
 _IMAGE_BATCH = {"cpu": 4, "accelerator": 128}
 _TEXT_BATCH = {"cpu": 64, "accelerator": 1024}
+# So few run on the file's own weights. For more, a tower lays out a second copy of them.
+_TEXTS_IN_LITTLE_MEMORY = 6
 # In reduced precision a large JPEG is decoded at this many times the model's resolution or more. Close calls are
 # redone in float32, which decodes every pixel.
 _OVERSAMPLING = 3
@@ -247,8 +249,8 @@ class Embedder(Session[DualEncoder]):
         distinct = sorted(set(texts))  # neighbours in this order share their first words
 
         def compute(model: DualEncoder, dtype: torch.dtype) -> Arrays:
-            encode, size = model.text_encoder(dtype), _TEXT_BATCH[self._kind]
-            batches = in_batches(distinct, size)
+            encode, sparing = model.text_encoder(dtype), self._hardware.unloads and self.runtime.on_cpu
+            batches = in_batches(distinct, _TEXTS_IN_LITTLE_MEMORY if sparing else _TEXT_BATCH[self._kind])
             parts = []
             with progress("Encoding texts", len(distinct)) as advance:
                 for part in self.runtime.run(
