@@ -15,7 +15,7 @@ from unskew import UnskewError
 from unskew.engine.embedding import Embedder
 from unskew.models import open_clip_family
 from unskew.models.clip import Clip
-from unskew.models.clip_inputs import open_clip_tokenizer
+from unskew.models.clip_inputs import Preprocessing, open_clip_tokenizer
 from unskew.models.encoders import find_encoder
 from unskew.models.tuned import TunedEncoder
 
@@ -173,3 +173,11 @@ def test_damaged_weights_are_never_left_random(tmp_path, save, damage):
         weights.unlink()
     with pytest.raises(UnskewError):
         Embedder(find_encoder(tmp_path)).texts(["a"])
+
+
+@pytest.mark.parametrize("size", [(640, 480), (333, 500), (40, 30), (224, 224)])
+@pytest.mark.parametrize("config", [{}, {"interpolation": "bilinear", "resize_mode": "squash"}])
+def test_the_rough_resize_shows_the_same_crop_within_rounding(size, config):
+    preprocessing, image = Preprocessing.from_open_clip(config, 224), tiny.noise_image(0, size)
+    apart = (preprocessing.rough_resize(image).int() - preprocessing.resize(image).int()).abs()
+    assert apart.shape == (3, 224, 224) and apart.max() <= 2 and apart.float().mean() < 0.05
