@@ -12,6 +12,8 @@ from unskew.stats.intervals import Interval, z_score
 
 SCORE, THRESHOLDED, QUALITY = range(3)
 _SHUFFLES = 499
+# Where a gap closes it has a kink, and there the bootstrap's spread runs short.
+_WIDER = 1.25
 
 
 class Outcome(Protocol):
@@ -69,9 +71,17 @@ class Figures:
     resampled: Floats
     shuffled: Floats
     """Shuffles of the groups × the three figures."""
+    without_noise: float
+    """The continuous gap less what noise adds to it, which is most where the true gap is nil."""
+
+    @classmethod
+    def of_run(cls, value: Floats, resampled: Floats, shuffled: Floats) -> "Figures":
+        # Noise adds up to its chance level to a small gap, and ever less to a larger one.
+        gap, chance = float(value[SCORE]), float(shuffled[:, SCORE].mean())
+        return cls(value, resampled, shuffled, gap - chance**2 / gap if gap > chance else 0)
 
     def __sub__(self, other: "Figures") -> "Figures":
-        return Figures(self.value - other.value, self.resampled - other.resampled, self.shuffled - other.shuffled)
+        return Figures(*(mine - theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
 
     def interval(self, which: int = SCORE) -> Interval:
         return around(float(self.value[which]), self.resampled[:, which])
@@ -97,9 +107,12 @@ class Figures:
     def share_of(self, whole: "Figures") -> tuple[float, Interval]:
         with np.errstate(divide="ignore", invalid="ignore"):
             low, high = np.nanquantile(self.resampled[:, SCORE] / whole.resampled[:, SCORE], [0.025, 0.975])
-        share, reach = float(self.value[SCORE] / whole.value[SCORE]), float(high - low) / 2
-        # Resampling adds noise to the gap that remains, which shifts the percentiles, so a centred interval joins them.
-        return share, (min(float(low), share - reach), max(float(high), share + reach))
+        share, reach = float(self.value[SCORE] / whole.value[SCORE]), _WIDER * float(high - low) / 2
+        # Noise keeps a gap from ever closing, so a large share comes out too small, and its percentiles smaller still.
+        # So the interval also reaches as far from the share itself, and from the share without noise.
+        has_gap = whole.without_noise * whole.value[SCORE] > 0
+        centres = share, self.without_noise / whole.without_noise if has_gap else share
+        return share, (min(float(low), min(centres) - reach), max(float(high), max(centres) + reach))
 
 
 def figures(runs: Sequence[Floats] | Floats, outcome: Outcome, seed: int) -> list[Figures]:
@@ -111,7 +124,7 @@ def figures(runs: Sequence[Floats] | Floats, outcome: Outcome, seed: int) -> lis
     resampled = [[three(weights, values) for values in runs] for weights in truth.resampled(RESAMPLES, seed)]
     shuffled = [[three(weights, values) for values in runs] for weights in truth.shuffled(_SHUFFLES, seed)]
     return [
-        Figures(three(truth.membership, values), *parts)
+        Figures.of_run(three(truth.membership, values), *parts)
         for values, *parts in zip(
             runs, np.concatenate(resampled, axis=1), np.concatenate(shuffled, axis=1), strict=True
         )
