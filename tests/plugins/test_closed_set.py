@@ -1,6 +1,7 @@
 """Ordinary classifiers and detectors, against transformers' own forward pass and post-processing."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
@@ -51,7 +52,8 @@ def test_a_classifier_gives_its_own_logits(name, table, tmp_path):
     assert result.provenance.prompts == ["ring, hoop | disc", "square"]
     others = int((logits.argmax(dim=1) > 2).sum())
     assert any(f"For {others} image" in note for note in result.notes) == bool(others)
-    assert unskew.audit(TASK, table, model=(model, processor)).samples.equals(result.samples)
+    live = unskew.audit(TASK, table, model=(model, processor)).samples
+    pd.testing.assert_frame_equal(live, result.samples, rtol=0, atol=1e-6)
 
 
 def test_a_classifier_is_fixed_from_labels_and_says_what_it_cannot_do(table, tmp_path):

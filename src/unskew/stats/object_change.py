@@ -76,7 +76,8 @@ def _bias_vls(
 
     def all_three(weights: Floats) -> Floats:
         own, matched = equal_recall(weights), np.empty(len(weights))
-        for some in np.array_split(np.argsort(own), min(_THRESHOLD_STEPS, len(own))):
+        # Thresholds often tie, and NumPy's default sort orders ties differently on different processors.
+        for some in np.array_split(np.argsort(own, kind="stable"), min(_THRESHOLD_STEPS, len(own))):
             matched[some] = bias_vl(weights[some], after.scores > own[some[len(some) // 2]], truth)
         return np.stack([bias_vl(weights, old, truth), bias_vl(weights, new, truth), matched], axis=-1)
 

@@ -27,7 +27,7 @@ _GALLERIES, _EXAMPLES, _MOST_EXAMPLES = 4, 6, 24
 def with_peaks(detections: Arrays, classes: int) -> Arrays:
     """Add each class's best detection to detections that came from a file."""
     logits, boxes = np.full(classes, -np.inf), np.zeros((classes, 4))
-    for row in np.argsort(detections["scores"]):
+    for row in np.argsort(detections["scores"], kind="stable"):
         logits[detections["labels"][row]] = logit(detections["scores"][row : row + 1])[0]
         boxes[detections["labels"][row]] = detections["boxes"][row]
     return detections | {"peak_logits": logits, "peak_boxes": boxes}
