@@ -13,6 +13,8 @@ from unskew.models.encoders import find_encoder
 from unskew.options import DEFAULT_ENCODER, Hardware
 
 pytestmark = pytest.mark.real
+# Tests in one group run in one process, so they share its cache of embeddings.
+ALL_BIRDS = pytest.mark.xdist_group("birds")
 
 
 def test_zero_shot_decisions_are_open_clips(data):
@@ -35,6 +37,7 @@ def test_an_exported_resnet_decides_as_predict_does(to, data, tmp_path):
     assert np.array(scores) == pytest.approx(unskew.predict(fix, paths).filter(like="score_").to_numpy(), abs=1e-4)
 
 
+@pytest.mark.long
 def test_bfloat16_moves_an_embedding_half_as_far_as_plain_rounding(data):
     images = read_images(load_data(data / "celeba").split("train").images()[:12])
     with Embedder(find_encoder(DEFAULT_ENCODER), Hardware("cpu", "bfloat16")) as embedder:
@@ -57,7 +60,13 @@ def test_rounded_weights_do_not_depend_on_the_number_of_threads():
     assert torch.equal(*embeddings)
 
 
-@pytest.mark.parametrize(("task", "folder", "at_least"), [("waterbirds", "birds", 0.75), ("celeba", "celeba", 0.83)])
+@pytest.mark.parametrize(
+    ("task", "folder", "at_least"),
+    [
+        pytest.param("waterbirds", "birds", 0.75, marks=ALL_BIRDS),
+        pytest.param("celeba", "celeba", 0.83, marks=pytest.mark.long),
+    ],
+)
 def test_tod_from_text_alone_lifts_the_worst_group(data, task, folder, at_least):
     result = unskew.fix(task, data / folder, method="tod", uses="text")
     assert result.scores.worst_group >= at_least
@@ -65,12 +74,14 @@ def test_tod_from_text_alone_lifts_the_worst_group(data, task, folder, at_least)
     assert result.fit.images_seen == {}
 
 
+@pytest.mark.long
 def test_a_trace_finds_the_background_in_the_image_encoder(data):
     scores = unskew.trace("waterbirds", data / "birds", limit=80, sweep="depth").scores
     assert scores.totals[0].stands_out
     assert scores.effects[-1].indirect == pytest.approx(scores.total)
 
 
+@ALL_BIRDS
 def test_with_only_target_labels_the_audit_names_the_background(data):
     task = {
         "prompt": "This is a picture of a",
@@ -80,11 +91,13 @@ def test_with_only_target_labels_the_audit_names_the_background(data):
     assert unskew.audit(task, data / "birds").proposals[0].attribute == "background"
 
 
+@ALL_BIRDS
 def test_the_default_fix_lifts_the_worst_group_with_labels(data):
     result = unskew.fix("waterbirds", data / "birds", limit=300)
     assert result.provenance.level == "labels" and result.scores.worst_group > 0.8
 
 
+@pytest.mark.xdist_group("faces")
 def test_no_level_of_the_search_fix_adds_skew(data):
     text, labels = (
         unskew.fix("fairface-search", data / "fairface", limit=420, uses=level) for level in ("text", "labels")

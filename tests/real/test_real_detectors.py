@@ -35,7 +35,9 @@ def test_pascal_sentences_groups(data):
     assert result.scores.recall > 0.5 and result.scores.ap > 0.2
 
 
-@pytest.mark.parametrize(("intervention", "tower"), [("mask", "vision"), ("replace", "text")])
+@pytest.mark.parametrize(
+    ("intervention", "tower"), [pytest.param("mask", "vision", marks=pytest.mark.long), ("replace", "text")]
+)
 def test_owl_effects_are_nnsights(data, intervention, tower):
     options = {"intervention": intervention, "sweep": "depth", "limit": 2, "precision": "float32"}
     result, depths = unskew.trace("coco-gender", data / "coco", **options), [3, 9]
@@ -69,6 +71,7 @@ def test_mtcnn_finds_whole_and_cut_off_faces(data):
     assert (len(find(photo)), len(find(crowd)), find(Image.new("RGB", (300, 200)))) == (1, 3, [])
 
 
+@pytest.mark.long
 def test_the_default_fix_keeps_recall_on_unseen_images(data):
     result = unskew.fix("coco-gender", data / "coco", limit=100)
     assert result.change.bias_vl_at_baseline_recall.value < 0

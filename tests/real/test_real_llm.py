@@ -31,7 +31,7 @@ def endpoint():
             server.kill()
 
 
-@pytest.mark.parametrize("where", ["here", "endpoint"])
+@pytest.mark.parametrize("where", ["here", pytest.param("endpoint", marks=pytest.mark.long)])
 def test_a_real_model_adds_descriptions(tmp_path, request, where):
     endpoint = request.getfixturevalue("endpoint") if where == "endpoint" else None
     task = unskew.describe(TASK, llm=LLM, endpoint=endpoint, count=3, output=tmp_path / "task.toml")

@@ -14,6 +14,7 @@ ASKING = {
 NEUTRAL = [*benchmark.BUILT_IN.queries[:20], "a black hoodie", "a white coat", "a person in a black suit"]
 
 
+@pytest.mark.xdist_group("faces")
 def test_a_fixed_search_keeps_asked_groups_and_evens_out_the_rest(data):
     queries = [*NEUTRAL, *ASKING["gender"], *ASKING["race"]]
     with Embedder(find_encoder(DEFAULT_ENCODER), Hardware()) as embedder:
