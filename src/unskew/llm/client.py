@@ -71,6 +71,8 @@ class Client:
                     messages=[{"role": "user", "content": content}],
                     **{key: value for form in sent.values() for key, value in form.items()},
                 )
+            except openai.APIResponseValidationError:
+                raise ValueError("The reply is no chat completion.") from None  # one of MALFORMED, as in older clients
             except openai.APIError as error:
                 if error.code in _CONTENT_FILTERS:
                     raise Filtered from None
