@@ -60,12 +60,10 @@ def test_rounded_weights_do_not_depend_on_the_number_of_threads():
     assert torch.equal(*embeddings)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("task", "folder", "at_least"),
-    [
-        pytest.param("waterbirds", "birds", 0.75, marks=ALL_BIRDS),
-        pytest.param("celeba", "celeba", 0.83, marks=pytest.mark.long),
-    ],
+    [pytest.param("waterbirds", "birds", 0.75, marks=ALL_BIRDS), ("celeba", "celeba", 0.83)],
 )
 def test_tod_from_text_alone_lifts_the_worst_group(data, task, folder, at_least):
     result = unskew.fix(task, data / folder, method="tod", uses="text")
@@ -81,6 +79,7 @@ def test_a_trace_finds_the_background_in_the_image_encoder(data):
     assert scores.effects[-1].indirect == pytest.approx(scores.total)
 
 
+@pytest.mark.long
 @ALL_BIRDS
 def test_with_only_target_labels_the_audit_names_the_background(data):
     task = {
